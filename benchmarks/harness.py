@@ -1,0 +1,70 @@
+"""What every benchmark shares: its data, results that survive a restart, and the verdict."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from fewface.files import write_atomically
+from fewface.progress import note
+
+ROOT = Path(__file__).resolve().parents[1]
+DATA = Path(os.environ.get("FEWFACE_BENCH_DATA", ROOT.parent / "shared" / "data"))
+FERPLUS = DATA / "ferplus" / "faces.parquet"
+STILLS = DATA / "rendered" / "stills.parquet"
+CLIPS = DATA / "rendered" / "clips.parquet"
+SIX = ["neutral", "happiness", "surprise", "sadness", "anger", "fear"]
+
+
+@dataclass(frozen=True)
+class Target:
+    what: str
+    figure: float
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def met(self) -> bool:
+        return (self.at_least is None or self.figure >= self.at_least) and (
+            self.at_most is None or self.figure <= self.at_most
+        )
+
+    @property
+    def wanted(self) -> str:
+        bounds = {"at least": self.at_least, "at most": self.at_most}
+        return ", ".join(f"{words} {bound:g}" for words, bound in bounds.items() if bound is not None)
+
+
+class Bench:
+    """Keeps its work in runs/bench-NAME. Delete that folder to measure afresh."""
+
+    def __init__(self, name: str) -> None:
+        self.folder = ROOT / "runs" / f"bench-{name}"
+
+    def cell(self, name: str, measure: Callable[[], Any]) -> Any:
+        """The JSON value of `measure()`, which runs only if no earlier attempt finished it."""
+        path = self.folder / f"{name}.json"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{path}.lock"):
+            if not path.exists():
+                note(f"Measuring {name}")
+                write_atomically(path, json.dumps(measure()))
+        return json.loads(path.read_text())
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Markdown, ready for the docs."""
+    for row in (header, ["---"] * len(header), *rows):
+        print("|", " | ".join(f"{cell:.1f}" if isinstance(cell, float) else str(cell) for cell in row), "|")
+    print()
+
+
+def conclude(targets: Sequence[Target]) -> None:
+    rows = [(t.what, f"{t.figure:.4g}", t.wanted, "met" if t.met else "MISSED") for t in targets]
+    print_table(("Target", "Measured", "Wanted", "Verdict"), rows)
+    sys.exit(0 if all(target.met for target in targets) else 1)

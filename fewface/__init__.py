@@ -1,0 +1,52 @@
+"""Federated few-shot facial expression recognition."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# These libraries call home unless told not to, and some read the switch as they are imported.
+os.environ.update(
+    FLWR_TELEMETRY_ENABLED="0",
+    FLWR_DISABLE_UPDATE_CHECK="1",
+    FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    ORT_DISABLE_TELEMETRY="1",
+    RAY_USAGE_STATS_ENABLED="0",
+)
+
+if TYPE_CHECKING:
+    from fewface.errors import UserError
+    from fewface.faces.container import Faces
+    from fewface.fewshot.head import Head
+    from fewface.inference.model import Model, load
+    from fewface.objective import Objective
+    from fewface.readers import read_faces
+    from fewface.simulations.evaluate import evaluate
+    from fewface.simulations.simulate import simulate
+
+__all__ = ["Faces", "Head", "Model", "Objective", "UserError", "evaluate", "load", "read_faces", "simulate"]
+
+# Loaded on first use, so that `fewface --help` does not wait for torch.
+_HOMES = {
+    "Faces": "faces.container",
+    "Head": "fewshot.head",
+    "Model": "inference.model",
+    "Objective": "objective",
+    "UserError": "errors",
+    "evaluate": "simulations.evaluate",
+    "load": "inference.model",
+    "read_faces": "readers",
+    "simulate": "simulations.simulate",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fewface' has no attribute {name!r}")
+    return getattr(import_module(f"fewface.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from fewface.cli import main
+
+main()

@@ -1,0 +1,50 @@
+"""The `fewface` command. Each command's module imports torch only once it runs."""
+
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
+import typer
+
+from fewface import __version__
+from fewface.errors import UserError
+
+COMMANDS = ("simulate", "evaluate", "report", "recipes", "check", "enrol", "predict", "export")
+GROUPS = ("server", "client")
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"fewface {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def fewface(
+    version: bool = typer.Option(False, "--version", callback=_print_version, help="Print the version."),
+) -> None:
+    """Federated few-shot facial expression recognition. Start with `fewface simulate`."""
+
+
+for _name in COMMANDS:
+    if find_spec(f"fewface.cli.{_name}"):
+        app.command(_name)(getattr(import_module(f"fewface.cli.{_name}"), _name))
+for _name in GROUPS:
+    if find_spec(f"fewface.cli.{_name}"):
+        app.add_typer(import_module(f"fewface.cli.{_name}").app, name=_name, no_args_is_help=True)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="fewface")
+    except (UserError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

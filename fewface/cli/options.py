@@ -1,0 +1,35 @@
+"""Arguments and options that several commands take."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from fewface.errors import UserError
+
+Model = Annotated[
+    str, Argument(metavar="MODEL", help="starter, a run folder, a .safetensors file or timm:NAME.")
+]
+Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
+Label = Annotated[
+    str | None, Option(metavar="COLUMN", help="Take labels from this column, and hide every other.")
+]
+Cropped = Annotated[
+    bool | None,
+    Option(
+        "--cropped/--no-cropped", help="Whether images are face crops already. Judged for each by default."
+    ),
+]
+Overrides = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change a recipe setting, such as partition.clients=50."),
+]
+
+
+def names(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",") if part.strip()]
+
+
+def numbers(text: str, option: str) -> list[int]:
+    if not names(text) or not all(part.isdecimal() for part in names(text)):
+        raise UserError(f"{option} takes whole numbers with commas between them, such as 1,5, not '{text}'.")
+    return [int(part) for part in names(text)]

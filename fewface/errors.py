@@ -1,0 +1,28 @@
+"""Mistakes that the user can put right."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from importlib import import_module
+from types import ModuleType
+
+
+class UserError(ValueError):
+    """Bad input. The message gives the cause and the fix; commands print it and exit 2."""
+
+
+def unknown(kind: str, name: object, valid: Iterable[str]) -> UserError:
+    """The error for a name that is not one of `valid`, pointing at the nearest that is."""
+    choices = sorted(valid)
+    nearest = get_close_matches(str(name)[:100], choices, n=1, cutoff=0.4)
+    hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
+    return UserError(f"Unknown {kind} '{name}'.{hint} Choose from: {', '.join(choices) or 'nothing'}.")
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import a library that only one of the package's extras installs."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise UserError(
+            f"This needs {module}, which is not installed. In the fewface folder, run: pip install '.[{extra}]'"
+        ) from error

@@ -1,0 +1,1 @@
+"""The Faces container, class names and batched augmentation."""

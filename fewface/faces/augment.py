@@ -1,0 +1,52 @@
+"""Random views of a batch of faces: each face gets its own change, and all are made in one pass."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Generator, Tensor
+
+
+def uniform(generator: Generator, *shape: int, like: Tensor) -> Tensor:
+    """Uniform in [-1, 1]. Drawn on the CPU, so that a seed means the same on every device."""
+    return (2 * torch.rand(shape, generator=generator) - 1).to(like.device, non_blocking=True)
+
+
+def augment(images: Tensor, generator: Generator, strength: float = 1.0, flip: bool = True) -> Tensor:
+    """Another framing and lighting of `images`, which are floats [N, C, S, S] in [0, 1]."""
+    grid = framing(images, generator, strength, flip)
+    return relight(resample(images, grid), generator, strength)
+
+
+def framing(images: Tensor, generator: Generator, strength: float = 1.0, flip: bool = True) -> Tensor:
+    """Where each pixel of a turned, zoomed and shifted view lies in the face: [N, S, S, (x, y)]."""
+    count, _, size, _ = images.shape
+    turn, zoom, stretch, x, y, side = uniform(generator, 6, count, like=images)
+    angle, scale = strength * math.radians(15) * turn, torch.exp(strength * 0.15 * zoom)
+    across = (
+        scale * torch.exp(strength * 0.08 * stretch) * (torch.where(side < 0, -1.0, 1.0) if flip else 1.0)
+    )
+    cos, sin = angle.cos(), angle.sin()
+    rows = [across * cos, -scale * sin, strength * 0.12 * x, across * sin, scale * cos, strength * 0.12 * y]
+    return F.affine_grid(torch.stack(rows, 1).view(count, 2, 3), [count, 1, size, size], align_corners=False)
+
+
+def resample(images: Tensor, grid: Tensor) -> Tensor:
+    return F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
+
+
+def relight(images: Tensor, generator: Generator, strength: float = 1.0) -> Tensor:
+    """A gamma curve and a light from one side. Encoders standardise away brightness and contrast."""
+    gamma, across, down = uniform(generator, 3, len(images), 1, 1, 1, like=images)
+    ramp = torch.linspace(-1, 1, images.shape[-1], device=images.device) * strength * 0.25
+    light = (1 + across * ramp) * (1 + down * ramp[:, None])
+    return (images.clamp(min=1e-3).log() * torch.exp(strength * 0.4 * gamma)).exp().mul(light).clamp(0, 1)
+
+
+def erase(images: Tensor, generator: Generator, share: float = 0.5) -> Tensor:
+    """Cover a rectangle with the face's mean grey, on about `share` of the faces."""
+    x, y, width, height, chance = uniform(generator, 5, len(images), 1, 1, 1, like=images)
+    axis = torch.linspace(-1, 1, images.shape[-1], device=images.device)
+    columns = ((axis - x).abs() < 0.35 + 0.15 * width) & (chance < 2 * share - 1)
+    rows = (axis[:, None] - y).abs() < 0.35 + 0.15 * height
+    return torch.where(rows & columns, images.mean((1, 2, 3), keepdim=True), images)

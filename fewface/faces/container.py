@@ -1,0 +1,132 @@
+"""Faces, decoded once: one uint8 tensor and the columns that describe it."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fewface.errors import unknown
+from fewface.faces.classes import fold
+
+GROUPING_COLUMNS = ("path", "split", "client", "subject", "clip", "frame")
+UNLABELLED = -1
+
+Rows = Tensor | np.ndarray | slice | list[int]
+
+
+@dataclass(frozen=True, eq=False)
+class Faces:
+    """`images` is uint8 [N, channels, size, size].
+
+    A column is text (an object array, "" where missing) or numbers (floats, NaN where missing).
+    Every column that is not one of GROUPING_COLUMNS counts as a label.
+    """
+
+    images: Tensor
+    columns: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __repr__(self) -> str:
+        return f"Faces({len(self):,} of {tuple(self.images.shape[1:])}, columns={list(self.columns)})"
+
+    def select(self, rows: Rows) -> Self:
+        """The faces at these positions, or under this mask."""
+        index = rows.cpu().numpy() if isinstance(rows, Tensor) else rows
+        return type(self)(self.images[index], {name: values[index] for name, values in self.columns.items()})
+
+    def with_columns(self, **columns: np.ndarray) -> Self:
+        return type(self)(self.images, self.columns | columns)
+
+    def text(self, column: str) -> np.ndarray:
+        """A text column; all empty if the data lacks it."""
+        return self.columns[column] if column in self.columns else np.full(len(self), "", dtype=object)
+
+    def numbers(self, columns: Sequence[str]) -> Tensor:
+        """float32 [N, len(columns)]; NaN where a value or the whole column is missing."""
+        values = np.full((len(self), len(columns)), np.nan, dtype=np.float32)
+        for position, name in enumerate(columns):
+            if name in self.columns:
+                values[:, position] = self.columns[name]
+        return torch.from_numpy(values)
+
+    def names(self, column: str) -> list[str]:
+        """The distinct values of a text column, sorted."""
+        return sorted(set(self.text(column)) - {""})
+
+    def codes(self, column: str, names: Sequence[str]) -> Tensor:
+        """Each face's position in `names`, or UNLABELLED."""
+        positions = {name: position for position, name in enumerate(names)}
+        found = (positions.get(value, UNLABELLED) for value in self.text(column))
+        return torch.from_numpy(np.fromiter(found, dtype=np.int64, count=len(self)))
+
+    @property
+    def classes(self) -> list[str]:
+        return self.names("label")
+
+    @property
+    def units(self) -> list[str]:
+        return sorted(name for name in self.columns if re.fullmatch(r"AU\d+", name))
+
+    @property
+    def label_columns(self) -> list[str]:
+        return [name for name in self.columns if name not in GROUPING_COLUMNS]
+
+    def split(self, name: str) -> Self:
+        """The faces of one split. Those with no split count as `train`."""
+        return self.select(self.in_split(name))
+
+    def in_split(self, name: str) -> np.ndarray:
+        splits = self.text("split")
+        return (splits == name) | ((splits == "") & (name == "train"))
+
+    def labelled_by(self, column: str) -> Self:
+        """These faces with `column` as their label, and no other label column."""
+        spelling = {name.lower(): name for name in self.label_columns}
+        if column.lower() not in spelling:
+            raise unknown("label column", column, self.label_columns)
+        values = self.columns[spelling[column.lower()]]
+        if values.dtype != object:
+            values = np.array(["" if np.isnan(value) else f"{value:g}" for value in values], dtype=object)
+        folded = {name: fold(name) for name in set(values)}
+        grouping = {name: self.columns[name] for name in GROUPING_COLUMNS if name in self.columns}
+        return type(self)(
+            self.images, grouping | {"label": np.array([folded[v] for v in values], dtype=object)}
+        )
+
+    def without_labels(self, hidden: np.ndarray) -> Self:
+        """These faces with every kind of label blanked where the mask `hidden` is true."""
+        labels = {name: self.columns[name] for name in self.label_columns}
+        return self.with_columns(**{name: np.where(hidden, _blank(v), v) for name, v in labels.items()})
+
+    def fingerprints(self) -> np.ndarray:
+        """int64 [N]: equal for faces with the same pixels."""
+        return fingerprint(self.images.contiguous().flatten(1).numpy())
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """Several sets as one. A column that a part lacks is missing for its faces."""
+        if len(parts) == 1:
+            return parts[0]
+        examples = {name: values for part in parts for name, values in part.columns.items()}
+        columns = {
+            name: np.concatenate(
+                [part.columns.get(name, np.full(len(part), _blank(like), like.dtype)) for part in parts]
+            )
+            for name, like in examples.items()
+        }
+        return cls(torch.cat([part.images for part in parts]), columns)
+
+
+def fingerprint(items: np.ndarray | Sequence[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join(hashlib.sha256(item).digest()[:8] for item in items), dtype="<i8").copy()
+
+
+def _blank(column: np.ndarray) -> str | float:
+    return "" if column.dtype == object else np.nan

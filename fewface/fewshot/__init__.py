@@ -1,0 +1,1 @@
+"""Episodes, heads and episodic objectives."""

@@ -1,0 +1,19 @@
+"""Writing files so that a crash leaves the old contents or the new, never a mixture."""
+
+import os
+import secrets
+from pathlib import Path
+
+
+def write_atomically(path: Path, contents: bytes | str, *, private: bool = False) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    mode = 0o600 if private else 0o666
+    try:
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(contents.encode() if isinstance(contents, str) else contents)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Load a model, then embed, enrol, predict and export."""

@@ -1,0 +1,103 @@
+"""The live model: an encoder, and the parts that a federation shares on top of it."""
+
+from collections.abc import Callable
+from typing import TypeVar, cast
+
+import torch
+from torch import Tensor, nn
+
+from fewface.errors import UserError
+from fewface.models.catalogue import build_encoder
+from fewface.models.encoder import Features
+from fewface.models.file import ModelInfo, Weights
+from fewface.seeds import initialising
+
+PIXELS_A_BATCH = 128 * 48 * 48
+
+Part = TypeVar("Part", bound=nn.Module)
+
+
+class Network(nn.Module):
+    """Starts in evaluation mode. With no `weights` it is random, as `seed` decides."""
+
+    def __init__(self, info: ModelInfo, weights: Weights | None = None, seed: int = 0) -> None:
+        super().__init__()
+        self.info, self.seed = info, seed
+        self.bfloat16 = False
+        self.stored: Weights = {}
+        with initialising(seed, "encoder"):
+            self.encoder = build_encoder(info.encoder, info.size, info.colour)
+        self.encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.eval()
+        if weights:
+            self.load(weights)
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def forward(self, images: Tensor) -> Features:
+        """`images` are floats [N, C, S, S] in [0, 1]."""
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=self.bfloat16):
+            maps, embedding = self.encoder(images)
+        return Features(maps.float(), embedding.float())
+
+    @torch.no_grad()
+    def encode(self, images: Tensor, *, maps: bool = False) -> Features:
+        """The features of any number of uint8 faces. Maps are large, so they are empty unless asked for."""
+        batches = images.split(max(1, PIXELS_A_BATCH // self.info.size**2))
+        encoded = (self(batch.to(self.device) / 255) for batch in batches)
+        kept = [(each.maps if maps else each.maps[:, :0].clone(), each.embedding) for each in encoded]
+        return Features(*map(torch.cat, zip(*kept, strict=True)))
+
+    def share(self, name: str, build: Callable[[], Part]) -> Part:
+        """The shared part called `name`: built on first use, with its stored weights if it has any."""
+        if name not in self._modules:
+            with initialising(self.seed, name):
+                self.add_module(name, build().to(self.device).train(self.training))
+            self._fill(name)
+        return cast(Part, self._modules[name])
+
+    def output(self, name: str, names: list[str] | None = None) -> nn.Linear:
+        """The shared linear map from the embedding to one number for each of `names`.
+
+        An objective gives `names` to create the output; anyone may leave them out to use it.
+        """
+        if name not in self.info.outputs and names:
+            self.info = self.info.model_copy(update={"outputs": self.info.outputs | {name: names}})
+        return self.share(name, lambda: nn.Linear(self.encoder.width, len(self.info.outputs[name])))
+
+    def has(self, name: str) -> bool:
+        """Whether the stored weights include the part called `name`."""
+        return any(key.startswith(f"{name}.") for key in self.stored)
+
+    def load(self, weights: Weights) -> None:
+        self.stored = weights
+        for name in self._modules:
+            self._fill(name)
+
+    def weights(self) -> Weights:
+        """All shared weights, those of parts that were never built included. They are views: copy to keep."""
+        return self.stored | floating_state(self)
+
+    @torch.no_grad()
+    def _fill(self, part: str) -> None:
+        if part != "encoder" and not self.has(part):
+            return
+        for key, values in floating_state(self.get_submodule(part)).items():
+            stored = self.stored.get(f"{part}.{key}")
+            if stored is None or stored.shape != values.shape:
+                raise UserError(
+                    f"The model's weights do not fit its architecture at {part}.{key}. "
+                    "Use the file and the settings that it was trained with."
+                )
+            values.copy_(stored)
+
+
+def floating_state(module: nn.Module) -> Weights:
+    """Parameters and statistics. Integer buffers only count batches, so they are left out."""
+    return {name: values for name, values in module.state_dict().items() if values.is_floating_point()}
+
+
+def is_statistic(name: str) -> bool:
+    return name.endswith((".running_mean", ".running_var"))

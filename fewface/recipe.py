@@ -1,0 +1,145 @@
+"""A recipe: the validated settings of one federation. It is data, since it crosses the network."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from fewface.errors import unknown
+from fewface.settings import Settings
+
+MAX_ROUNDS = 100_000
+
+
+def _as_list(value: Any) -> Any:
+    """Lets people type `a,b` or a lone value where a list is wanted."""
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return [] if value is None else [value] if isinstance(value, int) else value
+
+
+Names = Annotated[list[str], BeforeValidator(_as_list)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Partition(Settings):
+    """Who holds which faces in a simulation."""
+
+    by: Literal["auto", "client", "subject", "dirichlet", "iid", "central"] = "auto"
+    clients: int = Field(20, ge=1, le=100_000)
+    alpha: PositiveFloat = 0.5
+
+
+class Labels(Settings):
+    """Which labels the clients of a simulation may see."""
+
+    column: str | None = None
+    per_class: int | None = Field(None, ge=0)
+    per_client: int | None = Field(None, ge=0)
+    hold_out: Names = []
+
+
+class ServerStep(Settings):
+    """How the server applies a round's mean update. The defaults are FedAvg."""
+
+    optimiser: Literal["sgd", "adam"] = "sgd"
+    lr: PositiveFloat | None = None
+    momentum: Share | None = None
+
+
+class Stage(Settings):
+    name: str = Field(pattern=r"^[\w-]{1,40}$")
+    objectives: dict[str, dict[str, Any] | None] = Field(min_length=1)
+    rounds: int = Field(ge=0, le=MAX_ROUNDS)
+    clients: PositiveInt = 10
+    steps: int = Field(10, ge=1, le=1_000_000)
+    optimiser: Literal["adamw", "sgd"] = "adamw"
+    lr: PositiveFloat = 0.002
+    decay: Literal["cosine", "none"] = "cosine"
+    warmup: Share = 0.0
+    weight_decay: NonNegativeFloat = 0.01
+    train: Names = ["*"]
+    freeze_statistics: bool = False
+    teacher: str | None = None
+    snapshot: bool = False
+    repeat: int = Field(1, ge=1, le=1000)
+    server: ServerStep = ServerStep()
+
+
+class Aggregation(Settings):
+    """Limits on one client's say, as multiples of the median client's."""
+
+    clip: Annotated[float, Field(ge=1)] | None = 3.0
+    weight_cap: float = Field(4.0, ge=1)
+
+
+class Transport(Settings):
+    compress: bool = True
+    deadline: PositiveFloat = 600.0
+    quorum: PositiveInt = 1
+
+
+class Evaluation(Settings):
+    """How a simulation scores its model: on validation faces as it goes, and on test faces at the end."""
+
+    way: int = Field(5, ge=2)
+    shot: Annotated[list[PositiveInt], BeforeValidator(_as_list)] = [1, 5]
+    episodes: int = Field(1000, ge=2, le=1_000_000)
+    classes: Names = []
+    people: Literal["same", "other"] | None = None
+    checks: int = Field(10, ge=0)
+
+
+@dataclass(frozen=True)
+class Round:
+    number: int  # from 1, over the whole recipe
+    stage: Stage
+    index: int  # from 0, within this turn of the stage
+
+
+class Recipe(Settings):
+    description: str = ""
+    encoder: str | None = None
+    size: Annotated[int, Field(ge=16, le=512)] | None = None
+    colour: bool | None = None
+    start: str | None = None
+    head: str | None = None
+    classes: Names = []
+    units: Names = []
+    plugins: Names = []
+    seed: int = 0
+    mixed_precision: bool = True
+    partition: Partition = Partition()
+    labels: Labels = Labels()
+    stages: list[Stage] = Field(min_length=1, max_length=100)
+    aggregation: Aggregation = Aggregation()
+    transport: Transport = Transport()
+    evaluation: Evaluation = Evaluation()
+
+    @model_validator(mode="after")
+    def _check_stages(self) -> Self:
+        names = [stage.name for stage in self.stages]
+        if len(set(names)) < len(names):
+            raise ValueError(f"two stages share a name ({', '.join(names)}). Rename one.")
+        if self.rounds > MAX_ROUNDS:
+            raise ValueError(f"{self.rounds:,} rounds is past the limit of {MAX_ROUNDS:,}. Use fewer.")
+        snapshots = {stage.name for stage in self.stages if stage.snapshot}
+        for stage in self.stages:
+            if stage.teacher is not None and stage.teacher not in snapshots:
+                raise unknown("teacher (a stage with `snapshot: true`)", stage.teacher, snapshots)
+        return self
+
+    @property
+    def rounds(self) -> int:
+        return sum(stage.rounds * stage.repeat for stage in self.stages)
+
+    def schedule(self) -> Iterator[Round]:
+        """Every round in order. Neighbouring stages with the same `repeat` take turns."""
+        number = 0
+        for repeat, neighbours in groupby(self.stages, key=lambda stage: stage.repeat):
+            for stage in list(neighbours) * repeat:
+                for index in range(stage.rounds):
+                    number += 1
+                    yield Round(number, stage, index)

@@ -1,0 +1,1 @@
+"""All that leans on Flower's internals or starts its processes."""

@@ -1,0 +1,1 @@
+"""Objectives for votes, clip labels, action units, valence and arousal."""

@@ -1,0 +1,75 @@
+"""Tiny made-up faces, recipes and clients for quick tests."""
+
+import io
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+from PIL import Image
+
+from fewface.faces.container import Faces
+from fewface.models.file import ModelInfo, StoredModel
+from fewface.models.network import Network
+from fewface.objective import Client, build_objectives
+from fewface.recipe import Recipe
+
+CLASSES = ["anger", "fear", "happiness", "neutral", "sadness"]
+
+
+def toy_faces(per_class=12, classes=CLASSES, size=48, seed=0, **columns):
+    """Noise with a bright band whose height gives the class. A keyword's values are cycled into a column."""
+    count = per_class * len(classes)
+    images = torch.randint(
+        0, 128, (count, 1, size, size), dtype=torch.uint8, generator=torch.Generator().manual_seed(seed)
+    )
+    band = size // len(classes)
+    for row in range(count):
+        images[row, :, row // per_class * band :][:, :band] += 100
+    labels = np.repeat(np.array(classes, dtype=object), per_class)
+    cycled = {
+        name: np.resize(np.array(values, dtype=object if isinstance(values[0], str) else np.float32), count)
+        for name, values in columns.items()
+    }
+    return Faces(images, {"label": labels} | cycled)
+
+
+def write_table(faces, path):
+    def png(image):
+        buffer = io.BytesIO()
+        Image.fromarray(image[0].numpy()).save(buffer, "PNG")
+        return buffer.getvalue()
+
+    columns = {name: values.tolist() for name, values in faces.columns.items()}
+    pq.write_table(pa.table({"image": [png(image) for image in faces.images]} | columns), path)
+    return path
+
+
+def toy_recipe(objectives=None, stage=None, **settings):
+    first = {
+        "name": "only",
+        "rounds": 2,
+        "steps": 2,
+        "objectives": objectives or {"classifier": {"batch": 8}},
+    }
+    return Recipe.parse({"classes": CLASSES, "stages": [first | (stage or {})]} | settings, "toy recipe")
+
+
+def toy_model(classes=CLASSES, seed=0):
+    """Random weights, with a classifier unless `classes` is empty."""
+    network = Network(ModelInfo(), seed=seed)
+    if classes:
+        network.output("classifier", list(classes))
+    return StoredModel(network.info, network.weights())
+
+
+def ready_objective(name, faces, recipe=None, **settings):
+    """An objective on a random network, prepared on `faces`."""
+    recipe = toy_recipe({name: settings}, **(recipe or {}))
+    network = Network(ModelInfo())
+    objective = build_objectives(recipe.stages[0], network, recipe)[name]
+    frozen = {key: values.clone() for key, values in network.weights().items()}
+    objective.begin(
+        Client(faces, recipe.classes, torch.device("cpu"), 0.0, lambda: Network(network.info, frozen))
+    )
+    return objective
