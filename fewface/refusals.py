@@ -1,0 +1,48 @@
+"""Why a client sat a round out. Only the number travels; the detail stays in the device's own log."""
+
+from enum import IntEnum
+
+
+class Refusal(IntEnum):
+    """Flower keeps the low numbers for itself."""
+
+    FAILED = 100
+    NOTHING_TO_LEARN = 101
+    OTHER_VERSION = 102
+    OTHER_CLASSES = 103
+    NOT_ALLOWED = 104
+    TOO_FEW_FACES = 105
+    TOO_REVEALING = 106
+    TOO_SLOW = 107
+    TOO_LARGE = 108
+    DISK_FULL = 109
+    BAD_DATA = 110
+    BUDGET_SPENT = 111
+
+    @property
+    def reason(self) -> str:
+        return _REASONS[self]
+
+
+_REASONS = {
+    Refusal.FAILED: "it failed; the cause is in its own log",
+    Refusal.NOTHING_TO_LEARN: "it has no faces or labels that this stage can use",
+    Refusal.OTHER_VERSION: "it runs another version of fewface; install the server's",
+    Refusal.OTHER_CLASSES: "its labels have other class names than the recipe's; rename them, or set `classes`",
+    Refusal.NOT_ALLOWED: "the recipe names something that it has not installed or allowed; see its log",
+    Refusal.TOO_FEW_FACES: "it has fewer usable faces than its policy needs; add faces or labels",
+    Refusal.TOO_REVEALING: "its policy finds the round too revealing; use more steps and larger batches",
+    Refusal.TOO_SLOW: "it ran out of time; use fewer steps or a later `transport.deadline`",
+    Refusal.TOO_LARGE: "the round needs more memory than its policy allows; use smaller batches or images",
+    Refusal.DISK_FULL: "its disk is full",
+    Refusal.BAD_DATA: "it cannot read its data or its own files; see its log",
+    Refusal.BUDGET_SPENT: "its privacy budget is spent",
+}
+
+
+class Refused(Exception):
+    """`detail` is for the device's own log."""
+
+    def __init__(self, code: Refusal, detail: str = "") -> None:
+        super().__init__(detail or code.reason)
+        self.code = code
