@@ -1,0 +1,63 @@
+"""fewface evaluate"""
+
+from json import dumps
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from fewface.cli.options import Cropped, Device, Label, numbers
+
+
+def evaluate(
+    models: Annotated[
+        list[str],
+        Argument(metavar="MODEL...", help="starter, a run folder, a .safetensors file or timm:NAME."),
+    ],
+    data: Annotated[Path, Option(help="A folder or table of labelled faces.")],
+    way: Annotated[int | None, Option(help="Classes in an episode.  [default: 5, or all there are]")] = None,
+    shot: Annotated[str, Option(metavar="K,K", help="Support faces for each class.")] = "1,5",
+    query: Annotated[
+        int | None, Option(help="Queries for each class.  [default: 15, or as many as fit]")
+    ] = None,
+    episodes: Annotated[int, Option(help="Episodes for each shot.")] = 1000,
+    classes: Annotated[
+        str | None, Option(metavar="A,B,C", help="Classes to draw from.  [default: those with enough faces]")
+    ] = None,
+    label: Label = None,
+    head: Annotated[
+        str | None,
+        Option(metavar="A,B", help="prototypical, matching, ridge, finetune, cruz, kmeans or a trained one."),
+    ] = None,
+    people: Annotated[
+        str | None, Option(metavar="same|other", help="Support from the queries' own person, or from others.")
+    ] = None,
+    split: Annotated[str | None, Option(help="test, validation, train or all.  [default: test]")] = None,
+    seed: Annotated[int, Option(help="Decides the episodes.")] = 0,
+    plugin: Annotated[list[Path] | None, Option(help="A Python file with a head of your own.")] = None,
+    json: Annotated[bool, Option("--json", help="Print only a list of results, as JSON.")] = False,
+    cropped: Cropped = None,
+    device: Device = "auto",
+) -> None:
+    """Score n-way k-shot episodes. Several models or heads sit the same episodes."""
+    from fewface.simulations.evaluate import evaluate
+    from fewface.simulations.results import show_results
+
+    results = evaluate(
+        models,
+        data,
+        way=way,
+        shot=numbers(shot, "--shot"),
+        query=query,
+        episodes=episodes,
+        classes=classes,
+        label=label,
+        head=head,
+        people=people,
+        split=split,
+        seed=seed,
+        device=device,
+        cropped=cropped,
+        plugins=plugin or (),
+    )
+    print(dumps(results, indent=2) if json else show_results(results))

@@ -1,0 +1,149 @@
+"""Models sitting the same episodes: encode each face once, score every head, and pair the results."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from fewface.faces.container import Faces
+from fewface.fewshot.accuracy import Tally, clustered_interval, interval
+from fewface.fewshot.episodes import People, Pool
+from fewface.fewshot.head import Head, choose_head
+from fewface.fewshot.sizing import Sizes
+from fewface.inference.model import Model
+from fewface.models.encoder import Features
+from fewface.simulations.protocol import Exposure, choose_faces
+
+Result = dict[str, Any]
+
+
+@dataclass
+class Candidate:
+    """`faces` is the whole data set, at the size that the model takes."""
+
+    name: str
+    model: Model
+    faces: Faces
+
+
+class Exam:
+    def __init__(self, candidates: Sequence[Candidate], split: str | None, people: People) -> None:
+        self.candidates, self.people = candidates, people
+        self.exposures = [Exposure(each.model.stored, each.faces) for each in candidates]
+        self.testing = choose_faces(self.exposures, split, people)
+        self.faces = candidates[0].faces.select(self.testing.rows)
+        self._encoded: dict[int, Features] = {}
+
+    @cached_property
+    def pool(self) -> Pool:
+        """A face that is in the data twice is drawn once, so that it cannot be its own support."""
+        labelled = np.flatnonzero(self.faces.text("label") != "")
+        first = np.unique(self.exposures[0].fingerprints[self.testing.rows][labelled], return_index=True)[1]
+        return Pool(self.faces, self.people, np.isin(np.arange(len(self.faces)), labelled[first]))
+
+    def features(self, position: int = 0, maps: bool = False) -> Features:
+        """Of the test faces, by the candidate at `position`."""
+        if position not in self._encoded or (maps and not self._encoded[position].maps.numel()):
+            candidate = self.candidates[position]
+            images = candidate.faces.images[self.testing.rows]
+            self._encoded[position] = candidate.model.network.encode(images, maps=maps)
+        return self._encoded[position]
+
+    @torch.no_grad()
+    def sit(self, heads: Sequence[str | None], sizes: Sizes, episodes: int, seed: int) -> list[Result]:
+        """A result for each model, head and shot. Later models and heads are paired with the first."""
+        chosen = [[choose_head(each.model.network, name) for name in heads] for each in self.candidates]
+        first: dict[int, tuple[Result, Tally]] = {}
+        results = []
+        for position, its_heads in enumerate(chosen):
+            features = self.features(position, maps=any(head.needs_maps for head in its_heads))
+            about = self._about(position, sizes.classes)
+            for head in its_heads:
+                faces = head.describe(features).contiguous()
+                for shape in sizes.shapes:
+                    tally = Tally(head, faces, self.pool.episodes(shape, sizes.classes, episodes, seed))
+                    result = self._identify(position, head) | vars(shape) | self._summarise(tally) | about
+                    if shape.shot in first:
+                        result["paired"] = self._pair(tally, *first[shape.shot])
+                    first.setdefault(shape.shot, (result, tally))
+                    results.append(result | {"episodes": episodes, "seed": seed})
+        return results
+
+    def _identify(self, position: int, head: Head) -> Result:
+        return {"model": self.candidates[position].name, "head": head.name, "transductive": head.transductive}
+
+    def _about(self, position: int, classes: list[str]) -> Result:
+        return self.exposures[position].describe(self.testing.rows, classes, self.people) | {
+            "people": self.people,
+            "classes": classes,
+            "split": self.testing.split,
+            "faces": sum(len(cohort.get(name, ())) for cohort in self.pool.cohorts for name in classes),
+            "left_out": self.testing.copies,
+            "left_out_of_seen_people": self.testing.of_seen_people,
+        } | self._whole_model(position)  # fmt: skip
+
+    @cached_property
+    def _clusters(self) -> tuple[str, np.ndarray]:
+        """The largest unit of the test data that could have been otherwise."""
+        if len(self.faces.names("subject")) > 1:
+            return "people", self.pool.subjects
+        return ("clips" if self.faces.names("clip") else "faces"), self.pool.clips
+
+    def _intervals(self, episodes: np.ndarray, right: np.ndarray, asked: np.ndarray) -> Result:
+        unit, clusters = self._clusters
+        return {
+            "ci95": interval(episodes),
+            "ci95_over": "episodes",
+            "data_ci95": clustered_interval(right, asked, clusters),
+            "data_ci95_over": unit,
+        }
+
+    def _summarise(self, tally: Tally) -> Result:
+        by_class = {self.pool.classes[label]: value for label, value in tally.by(self.pool.labels).items()}
+        intervals = self._intervals(tally.episodes, tally.right, tally.asked)
+        return {"accuracy": float(tally.episodes.mean())} | intervals | {"by_class": by_class}
+
+    def _pair(self, tally: Tally, other: Result, others: Tally) -> Result:
+        differences = tally.episodes - others.episodes
+        return {
+            "model": other["model"],
+            "head": other["head"],
+            "difference": float(differences.mean()),
+        } | self._intervals(differences, tally.right - others.right, tally.asked)
+
+    def _whole_model(self, position: int) -> Result:
+        """Scores that need no episodes."""
+        plain = self.classification(position)
+        return {"classifier": plain} if plain else {}
+
+    @torch.no_grad()
+    def classification(self, position: int = 0) -> Result | None:
+        """For a model with class names: its scores on the test faces of those classes, with no support."""
+        network = self.candidates[position].model.network
+        classes = network.info.classes
+        truth = self.faces.codes("label", classes).numpy()
+        known = truth >= 0
+        if not known.any():
+            return None
+        guesses = network.output("classifier")(self.features(position).embedding).argmax(1).cpu().numpy()
+        pairs = truth[known] * len(classes) + guesses[known]
+        confusion = np.bincount(pairs, minlength=len(classes) ** 2).reshape(len(classes), -1)
+        recall = {
+            name: float(100 * row[label] / row.sum())
+            for label, (name, row) in enumerate(zip(classes, confusion, strict=True))
+            if row.any()
+        }
+        unit, clusters = self._clusters
+        return {
+            "accuracy": float(100 * confusion.trace() / known.sum()),
+            "ci95": clustered_interval(1.0 * (guesses == truth), 1.0 * known, clusters),
+            "ci95_over": unit,
+            "mean_recall": float(np.mean(list(recall.values()))),
+            "recall": recall,
+            "faces": int(known.sum()),
+            "classes": classes,
+            "confusion": confusion.tolist(),
+        }

@@ -1,0 +1,125 @@
+"""Results as text for a terminal."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+Result = dict[str, Any]
+
+PROTOCOLS = {
+    "new person": "people that the model never saw",
+    "new expression": "classes whose labels the model never saw",
+    "new data set": "a data set that the model never saw",
+    "new faces": "unseen faces from the data set and classes that the model was trained on",
+    "seen people": "unseen faces, but of people that the model was trained on",
+    "seen and new expressions": "a mixture; name one kind with --classes",
+    "training faces": "the model was trained on these faces, so the score flatters it",
+    "overlap unknown": "the model knows these classes, and has no record of its training faces",
+}
+PEOPLE = {"same": "support and queries from one person", "other": "support and queries from different people"}
+
+
+def aligned(rows: Iterable[Sequence[object]], left: int = 1) -> str:
+    """Columns, of which the first `left` are text and the rest figures."""
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.ljust(width) if position < left else cell.rjust(width)
+            for position, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in cells
+    )
+
+
+def with_interval(value: float, half: float | None, sign: str = "") -> str:
+    return f"{value:{sign}.1f}" + ("" if half is None else f" ± {half:.1f}")
+
+
+def task(result: Result) -> str:
+    return f"{result['way']}-way {result['shot']}-shot"
+
+
+def head_name(result: Result) -> str:
+    return result["head"] + (" (transductive)" if result["transductive"] else "")
+
+
+def protocol_name(result: Result) -> str:
+    return result["protocol"] + (f", {PEOPLE[result['people']]}" if result["people"] else "")
+
+
+def setting(result: Result) -> list[str]:
+    """Sentences that say what was tested."""
+    lines = [
+        f"{result['faces']:,} faces of the {result['split']} split, in {len(result['classes'])} classes: "
+        f"{', '.join(result['classes'])}.".replace("of the all split", "of the whole data set"),
+        f"{result['episodes']:,} episodes, with {result['query']} queries a class. "
+        f"Chance is {100 / result['way']:.1f}%.",
+    ]
+    if result["left_out"]:
+        lines.append(f"Left out: {result['left_out']:,} faces that also occur in training.")
+    if result["left_out_of_seen_people"]:
+        lines.append(f"Left out: {result['left_out_of_seen_people']:,} faces of people seen in training.")
+    return lines
+
+
+def protocol_line(result: Result) -> str:
+    seen = result["seen"]
+    familiar = f" {seen['people']:,} of the people were seen in training." if seen["people"] else ""
+    people = f"; {PEOPLE[result['people']]}" if result["people"] else ""
+    return f"{result['protocol']} ({PROTOCOLS[result['protocol']]}{people}).{familiar}"
+
+
+def show_results(results: list[Result]) -> str:
+    """What `fewface evaluate` prints."""
+    by_model = {result["model"]: result for result in results}
+    several, paired = len(by_model) > 1, any("paired" in result for result in results)
+    protocols = [
+        f"Protocol{f' for {name}' if several else ''}: {protocol_line(result)}"
+        for name, result in by_model.items()
+    ]
+    unit = results[0]["data_ci95_over"]
+    header = ["Model", "Head", "Task", "Accuracy %", f"Over {unit}", "Paired difference", f"Over {unit}"]
+    rows = [header, *map(_row, results)]
+    table = aligned((row[0 if several else 1 : 7 if paired else 5] for row in rows), left=2 + several)
+    legend = f"Each ± is a 95% interval: over episodes beside a figure, then over the test {unit}."
+    if paired:
+        legend += "\nDifferences are from the first model and head, on the same episodes."
+    parts = ["\n".join([*protocols, *setting(results[0])]), table, legend]
+    for name, result in by_model.items():
+        if "classifier" in result:
+            parts.append(_classifier(result["classifier"], f" of {name}" if several else ""))
+    return "\n\n".join(parts)
+
+
+def _row(result: Result) -> list[str]:
+    def figures(value: float, of: Result, sign: str = "") -> list[str]:
+        over_data = "" if of["data_ci95"] is None else f"± {of['data_ci95']:.1f}"
+        return [with_interval(value, of["ci95"], sign), over_data]
+
+    paired = result.get("paired")
+    difference = figures(paired["difference"], paired, "+") if paired else ["", ""]
+    return [
+        result["model"],
+        head_name(result),
+        task(result),
+        *figures(result["accuracy"], result),
+        *difference,
+    ]
+
+
+def _classifier(scores: Result, whose: str) -> str:
+    summary = (
+        f"The classifier{whose}, with no support, on {scores['faces']:,} faces: "
+        f"accuracy {with_interval(scores['accuracy'], scores['ci95'])}% (over {scores['ci95_over']}), "
+        f"mean recall {scores['mean_recall']:.1f}%."
+    )
+    classes = scores["classes"]
+    # Columns are numbered, since many long names would not fit a terminal.
+    rows = [
+        [f"{number:2} {name}", *counts, f"{scores['recall'][name]:.1f}"]
+        for number, (name, counts) in enumerate(zip(classes, scores["confusion"], strict=True), 1)
+        if name in scores["recall"]
+    ]
+    absent = [f"{number} {name}" for number, name in enumerate(classes, 1) if name not in scores["recall"]]
+    table = aligned([["True \\ predicted", *range(1, len(classes) + 1), "Recall %"], *rows])
+    return f"{summary}\n{table}" + (f"\nNo test faces: {', '.join(absent)}." if absent else "")

@@ -1,0 +1,138 @@
+"""Scoring a simulation's model: on validation faces as it trains, and on test faces at the end."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from fewface.errors import UserError
+from fewface.faces.classes import fold_all
+from fewface.faces.container import Faces
+from fewface.fewshot.sizing import Sizes, shrink_episodes
+from fewface.inference.model import Model
+from fewface.models.file import StoredModel
+from fewface.progress import note
+from fewface.recipe import Recipe
+from fewface.seeds import seeded
+from fewface.simulations.exam import Candidate, Exam, Result
+from fewface.simulations.results import aligned, head_name, protocol_line, setting, task, with_interval
+
+QUICK_EPISODES = 200
+SHOTS_PLOTTED = (1, 2, 3, 5, 10)
+POINTS_PLOTTED = 600
+
+
+class RunScorer:
+    """`faces` holds every split, with its true labels. Too few faces give fewer scores, never an error."""
+
+    def __init__(self, recipe: Recipe, faces: Faces, device: str | torch.device = "auto") -> None:
+        self.settings, self.faces, self.device = recipe.evaluation, faces, device
+        self.classes = fold_all(recipe.evaluation.classes or recipe.labels.hold_out)
+        self.people = recipe.evaluation.people if faces.names("subject") else None
+        self.splits = [name for name in ("test", "validation") if name in faces.names("split")]
+
+    def check(self, model: StoredModel) -> dict[str, float]:
+        """A few quick scores on validation faces."""
+        exam = self._exam(model, "validation")
+        if exam is None:
+            return {}
+        results = self._sit(exam, self.settings.shot, min(QUICK_EPISODES, self.settings.episodes))
+        plain = exam.classification() or {}
+        scores = {task(result): result["accuracy"] for result in results}
+        return scores | {name.replace("_", " "): plain[name] for name in ("accuracy", "mean_recall") if plain}
+
+    def final(self, model: StoredModel) -> list[Result]:
+        """What `evaluate` would give, on the test split or else the validation split."""
+        exam = self._exam(model, self.splits[0]) if self.splits else None
+        return self._sit(exam, self.settings.shot, self.settings.episodes) if exam else []
+
+    def portrait(self, model: StoredModel) -> dict[str, Any]:
+        """More for the report, on the same faces: accuracy at other shots, and a flat map of the embedding."""
+        exam = self._exam(model, self.splits[0]) if self.splits else None
+        sizes = exam and self._sizes(exam, self.settings.shot)
+        if exam is None or sizes is None:
+            return {}
+        shots = [
+            {key: result[key] for key in ("way", "shot", "accuracy", "ci95")}
+            for result in self._sit_more(exam, sizes)
+        ]
+        return {"shots": shots, "embedding": _flatten(exam, sizes.classes)}
+
+    def _exam(self, model: StoredModel, split: str) -> Exam | None:
+        if split not in self.splits:
+            return None
+        try:
+            return Exam([Candidate("run", Model(model, self.device), self.faces)], split, self.people)
+        except UserError as error:
+            note(f"Not scored: {error}")
+            self.splits.remove(split)
+            return None
+
+    def _sizes(self, exam: Exam, shots: list[int]) -> Sizes | None:
+        classes = [name for name in self.classes if name in exam.faces.classes]
+        return shrink_episodes(
+            exam.pool, classes if len(classes) > 1 else exam.faces.classes, self.settings.way, shots
+        )
+
+    def _sit(self, exam: Exam, shots: list[int], episodes: int) -> list[Result]:
+        return _try_to_sit(exam, self._sizes(exam, shots), episodes)
+
+    def _sit_more(self, exam: Exam, sizes: Sizes) -> list[Result]:
+        """Only shots at which every one of the same classes still has faces to spare."""
+        way, episodes = sizes.shapes[0].way, min(QUICK_EPISODES, self.settings.episodes)
+        for count in range(len(SHOTS_PLOTTED), 0, -1):
+            more = shrink_episodes(exam.pool, sizes.classes, way, SHOTS_PLOTTED[:count])
+            if more and more.classes == sizes.classes:
+                return _try_to_sit(exam, more, episodes)
+        return []
+
+
+def _try_to_sit(exam: Exam, sizes: Sizes | None, episodes: int) -> list[Result]:
+    try:
+        return exam.sit([None], sizes, episodes, seed=0) if sizes else []
+    except UserError as error:
+        note(f"Not scored: {error}")
+        return []
+
+
+def _flatten(exam: Exam, classes: list[str]) -> dict[str, Any]:
+    """Some faces of each class on the first two principal axes of their unit-length embeddings."""
+    labels = exam.faces.codes("label", classes)
+    shuffled = torch.randperm(len(labels), generator=seeded("plot"))
+    each = max(1, POINTS_PLOTTED // len(classes))
+    rows = torch.cat([shuffled[labels[shuffled] == label][:each] for label in range(len(classes))])
+    points = F.normalize(exam.features().embedding.cpu()[rows], dim=1)
+    axes, spreads, _ = torch.linalg.svd(points - points.mean(0), full_matrices=False)
+    return {
+        "classes": classes,
+        "labels": labels[rows].tolist(),
+        "rows": exam.testing.rows[rows.numpy()].tolist(),
+        "points": [[round(value, 3) for value in point] for point in (axes * spreads)[:, :2].tolist()],
+    }
+
+
+def describe(before: list[Result], after: list[Result]) -> str:
+    """The table that `fewface simulate` prints."""
+    if not after:
+        return "Not scored: that takes a test or validation split with a few labelled faces of two classes."
+
+    def column(results: list[Result]) -> dict[str, str]:
+        cells = {task(each): with_interval(each["accuracy"], each["ci95"]) for each in results}
+        if results and (plain := results[0].get("classifier")):
+            cells["Classifier, no support"] = f"{plain['accuracy']:.1f}"
+            cells["Its mean recall"] = f"{plain['mean_recall']:.1f}"
+        return cells
+
+    earlier, later = column(before), column(after)
+    rows = [[name, earlier.get(name, "-"), cell] for name, cell in later.items()]
+    heads = " before, and ".join(dict.fromkeys(head_name(each[0]) for each in (before, after) if each))
+    return "\n".join(
+        [
+            f"Protocol: {protocol_line(after[0])}",
+            *setting(after[0]),
+            "",
+            aligned([["Accuracy %", "Before training", "After training"], *rows]),
+            "",
+            f"Head: {heads}. Each ± is a 95% interval over episodes.",
+        ]
+    )
