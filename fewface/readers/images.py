@@ -1,15 +1,107 @@
-"""Any picture as upright 8-bit pixels."""
+"""Any picture as upright 8-bit pixels: grey [H, W] or RGB [H, W, 3]."""
 
 import io
+import os
+import stat
+import warnings
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
+
+from fewface.readers.problems import MAX_PIXELS, Problem, Unusable
+
+IMAGES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".heic", ".heif"),
+    *(".tif", ".tiff", ".bmp", ".gif", ".pgm", ".ppm", ".pbm", ".pnm"),
+)
+# Pillow knows others, some of which it hands to outside programs.
+FORMATS = ["PNG", "JPEG", "PPM", "BMP", "GIF", "TIFF", "WEBP", "AVIF"]
+HEIF_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif", b"ftypmsf")
+MAX_BYTES = 8 * MAX_PIXELS
+WHITE_LEVELS = (255, 1023, 4095, 65535)
+
+# Pillow warns at a size that some phones reach. MAX_PIXELS is the limit here.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-def open_image(contents: bytes) -> Image.Image:
-    return ImageOps.exif_transpose(Image.open(io.BytesIO(contents)))
+@cache
+def reads_heic() -> bool:
+    return find_spec("pillow_heif") is not None
 
 
-def resized(image: Image.Image, size: int, colour: bool) -> np.ndarray:
-    pixels = np.asarray(image.convert("RGB" if colour else "L").resize((size, size), Image.Resampling.BILINEAR))
+def open_file(path: str | Path) -> BinaryIO:
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):  # noqa: PTH116 (a pipe would block for ever)
+            raise Unusable(Problem.UNREADABLE)
+        return open(path, "rb", buffering=0)  # noqa: PTH123 (making a Path costs as much as the reading)
+    except PermissionError as error:
+        raise Unusable(Problem.FORBIDDEN) from error
+    except Unusable:
+        raise
+    except (OSError, ValueError) as error:
+        raise Unusable(Problem.MISSING) from error
+
+
+def read_bytes(path: str | Path) -> bytes:
+    with open_file(path) as file:
+        if os.fstat(file.fileno()).st_size > MAX_BYTES:
+            raise Unusable(Problem.TOO_LARGE)
+        return file.read()
+
+
+def decode(contents: bytes) -> np.ndarray:
+    formats = FORMATS
+    if contents.startswith(HEIF_BRANDS, 4) and b"avif" not in contents[:40]:
+        if not reads_heic():
+            raise Unusable(Problem.NEEDS_HEIC)
+        import pillow_heif
+
+        pillow_heif.register_heif_opener()
+        formats = ["HEIF"]
+    try:
+        return upright(Image.open(io.BytesIO(contents), formats=formats))
+    except Unusable:
+        raise
+    except Image.DecompressionBombError as error:
+        raise Unusable(Problem.TOO_LARGE) from error
+    except Exception as error:  # each decoder has its own ways to fail
+        raise Unusable(Problem.UNREADABLE) from error
+
+
+def upright(image: Image.Image) -> np.ndarray:
+    if image.width * image.height > MAX_PIXELS:
+        raise Unusable(Problem.TOO_LARGE)
+    image.load()
+    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+        image = ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):
+        return _eight_bit(np.asarray(image))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.asarray(image if image.mode in ("L", "RGB") else image.convert("RGB"))
+
+
+def _eight_bit(deep: np.ndarray) -> np.ndarray:
+    """Sensors put 10 or 12 bits in a 16-bit file, so white is the first usual level that is enough."""
+    values = np.nan_to_num(deep.astype(np.float32)).clip(0)
+    levels = (1, *WHITE_LEVELS) if deep.dtype.kind == "f" else WHITE_LEVELS
+    white = next((level for level in levels if values.max() <= level), values.max())
+    return (values * (255 / white)).round().astype(np.uint8)
+
+
+def as_crop(pixels: np.ndarray, size: int, colour: bool) -> np.ndarray:
+    """uint8 [channels, size, size]."""
+    if pixels.shape != ((size, size, 3) if colour else (size, size)):
+        image = Image.fromarray(pixels).convert("RGB" if colour else "L")
+        pixels = np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
     return pixels.transpose(2, 0, 1) if colour else pixels[None]
+
+
+def as_png(crop: np.ndarray) -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(crop[0] if len(crop) == 1 else crop.transpose(1, 2, 0)).save(buffer, "PNG")
+    return buffer.getvalue()

@@ -1,30 +1,66 @@
 """What a folder or a table says about its faces, before any pixel is decoded."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
-Source = str | bytes  # a file's path, or its contents
-
 SPLITS = {
-    **dict.fromkeys(["train", "training", "train_set"], "train"),
-    **dict.fromkeys(["validation", "valid", "val", "dev", "val_set", "validation_set"], "validation"),
-    **dict.fromkeys(["test", "testing", "test_set"], "test"),
+    **dict.fromkeys(["train", "training", "train_set", "training_set"], "train"),
+    **dict.fromkeys(
+        ["validation", "valid", "val", "dev", "val_set", "validation_set", "publictest"], "validation"
+    ),
+    **dict.fromkeys(["test", "testing", "test_set", "privatetest"], "test"),
 }
+
+
+class Embedded(NamedTuple):
+    """A picture inside a table. Rows are read in order, and only if the cache lacks them."""
+
+    digest: bytes
+    row: int
+    read: Callable[[int], bytes]
+
+
+class Clip(NamedTuple):
+    """Some frames of a video, or a few each second if none is named."""
+
+    path: str
+    frames: tuple[int, ...] = ()
+
+
+Source = str | Embedded | Clip
 
 
 @dataclass
 class Listing:
-    """One entry of each column for each source. Columns are as in Faces, and always include `path`."""
+    """One entry of each column for each source. Columns are as in Faces, and always include `path`.
 
-    sources: list[Source]
+    A video's path stands for the frame that the `frame` column names, counted from 0, or else for all of it.
+    """
+
+    sources: list[str | Embedded]
     columns: dict[str, np.ndarray]
     layout: str
     # Whether the images are face crops, where the layout settles it.
     cropped: bool | None = None
     notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of_rows(
+        cls, root: Path, rows: Sequence[Mapping[str, Any]], layout: str, cropped: bool | None = None
+    ) -> "Listing":
+        """Each row has a `path` that starts from `root`."""
+        return cls([f"{root}/{row['path']}" for row in rows], as_columns(rows), layout, cropped)
+
+    def where(self, column: str, keep: Callable[[str], bool]) -> "Listing":
+        rows = [
+            row for row, value in enumerate(self.columns.get(column, [""] * len(self.sources))) if keep(value)
+        ]
+        columns = {name: values[rows] for name, values in self.columns.items()}
+        return replace(self, sources=[self.sources[row] for row in rows], columns=columns)
 
 
 def text(values: Iterable[str]) -> np.ndarray:
@@ -37,7 +73,7 @@ def renamed(values: np.ndarray, rename: Callable[[str], str]) -> np.ndarray:
 
 
 def as_columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
-    """Rows of text and numbers as columns. A row may leave any column out; one that all leave empty is dropped."""
+    """Rows of text and numbers as columns. Any cell may be left out; an empty column is dropped."""
     examples = {name: value for row in rows for name, value in row.items() if value != ""}
     return {
         name: text(row.get(name, "") for row in rows)

@@ -1,5 +1,7 @@
-"""The one way in."""
+"""The one way in: list the data, crop what the cache lacks, and keep the rows that gave a face."""
 
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -7,9 +9,34 @@ import torch
 
 from fewface.errors import UserError
 from fewface.faces.container import Faces
-from fewface.readers.folders import list_folder
-from fewface.readers.images import open_image, resized
-from fewface.readers.tables import list_table
+from fewface.progress import note
+from fewface.readers import known
+from fewface.readers.cache import NO_FRAME, Pack, cache_folder, drop_crops
+from fewface.readers.columns import column_name
+from fewface.readers.cropper import Cropper
+from fewface.readers.folders import MEDIA, list_folder
+from fewface.readers.known.fer2013 import has_pixels, list_pixels
+from fewface.readers.listing import Clip, Listing, Source, text
+from fewface.readers.problems import Problem
+from fewface.readers.saved_labels import with_saved_labels
+from fewface.readers.sources import crop_all
+from fewface.readers.tables import TABLES, list_table
+from fewface.readers.tree import Tree
+from fewface.readers.video import is_video
+
+
+@dataclass(frozen=True)
+class Reading:
+    faces: Faces
+    layout: str
+    left_out: dict[Problem, list[str]]
+    notes: list[str]
+
+    def remarks(self) -> list[str]:
+        return self.notes + [
+            f"Left out {len(names):,} ({problem.cause}): {some(names)}. {problem.fix}"
+            for problem, names in self.left_out.items()
+        ]
 
 
 def read_faces(
@@ -19,17 +46,116 @@ def read_faces(
     colour: bool = False,
     cropped: bool | None = None,
     label: str | None = None,
+    largest_face: bool = False,
+    split: str | None = None,
+    skip_subjects: Collection[str] = (),
     cache: Path | None = None,
 ) -> Faces:
-    path = Path(path).expanduser()
-    if not path.exists():
-        raise UserError(f"There is no folder or table at {path}. Check the path.")
-    listing = list_folder(path) if path.is_dir() else list_table(path)
+    """The faces of a folder or a table, with their labels. Files that give none are named on stderr.
+
+    `cropped` says whether the images are face crops already; by default each is judged by its size.
+    `label` names the column to take labels from, and hides every other.
+    `largest_face` takes that face from a photo with several, which is otherwise left out.
+    Rows outside `split`, and those of `skip_subjects`, are never decoded. `cache` is the folder for crops.
+    """
+    cropper = Cropper(size, colour, cropped, largest_face)
+    reading = read(Path(path).expanduser(), cropper, split, skip_subjects, cache)
+    if not len(reading.faces):
+        raise UserError("\n".join([f"No face could be read from {path}.", *reading.remarks()]))
+    for remark in reading.remarks():
+        note(remark)
+    return reading.faces.labelled_by(column_name(label)) if label else reading.faces
+
+
+def read(
+    data: Path,
+    cropper: Cropper,
+    split: str | None = None,
+    skip_subjects: Collection[str] = (),
+    cache: Path | None = None,
+) -> Reading:
+    listing = list_data(data)
     if not listing.sources:
-        raise UserError(f"{path} holds no images. Lay a folder out as [split/][subject/]label/image.")
-    images = np.empty((len(listing.sources), 3 if colour else 1, size, size), np.uint8)
-    for row, source in enumerate(listing.sources):
-        contents = Path(source).read_bytes() if isinstance(source, str) else source
-        images[row] = resized(open_image(contents), size, colour)
-    faces = Faces(torch.from_numpy(images), listing.columns)
-    return faces.labelled_by(label) if label else faces
+        drop_crops(data, cache)
+        raise UserError(
+            f"{data} holds no images. Give a folder laid out as [split/][subject/]label/image, or a table "
+            "with a row for each face."
+        )
+    if split:
+        listing = listing.where("split", lambda name: (name or "train") == split)
+        if not listing.sources:
+            raise UserError(f"{data} has no {split} split. Name one that it has.")
+    if skipped := {name.casefold() for name in skip_subjects}:
+        listing = listing.where("subject", lambda name: name.casefold() not in skipped)
+    if cropper.cropped is None:
+        cropper = replace(cropper, cropped=listing.cropped)
+    sources, source_of, frames = _distinct_sources(listing)
+    pack = crop_all(sources, cropper, data, split, cache or cache_folder())
+    rows, entries = _pair_up(pack, source_of, frames)
+    columns = {name: values[rows] for name, values in listing.columns.items()}
+    frame, problems = pack.entries["frame"][entries], pack.entries["problem"][entries]
+    if (filmed := frame != NO_FRAME).any():
+        clips = columns.get("clip", text([""] * len(rows)))
+        columns["clip"] = np.where(filmed & (clips == ""), columns["path"], clips)
+        columns["frame"] = np.where(filmed, frame, columns.get("frame", np.nan)).astype(np.float32)
+    left_out: dict[Problem, list[str]] = {}
+    for at in np.flatnonzero(problems):
+        name = columns["path"][at] + (f" frame {frame[at]}" if filmed[at] else "")
+        left_out.setdefault(Problem(problems[at]), []).append(name)
+    kept = problems == 0
+    wanted = pack.crops_before()[entries[kept]]
+    crops = pack.crops if np.array_equal(wanted, np.arange(len(pack.crops))) else pack.crops[wanted]
+    faces = Faces(torch.from_numpy(crops), {name: values[kept] for name, values in columns.items()})
+    return Reading(with_saved_labels(faces, data), listing.layout, left_out, listing.notes)
+
+
+def list_data(data: Path) -> Listing:
+    if data.is_dir():
+        tree = Tree(data)
+        return known.recognise(tree) or list_folder(tree)
+    if not data.is_file():
+        raise UserError(f"There is no folder or table at {data}. Check the path.")
+    if data.suffix.lower() in MEDIA:
+        return Listing.of_rows(data.parent, [{"path": data.name}], "one file")
+    if data.suffix.lower() not in (*TABLES, ".txt"):
+        raise UserError(
+            f"{data} is not a CSV or Parquet table. Save a spreadsheet as 'CSV UTF-8', or unpack an archive."
+        )
+    return list_pixels(data) if has_pixels(data) else list_table(data)
+
+
+def some(names: list[str], most: int = 3) -> str:
+    shown = ", ".join(name if name.isprintable() else ascii(name) for name in names[:most])
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def _distinct_sources(listing: Listing) -> tuple[list[Source], np.ndarray, dict[int, int]]:
+    """What to decode, each once; every row's place in that list; and, for rows that name one, its frame."""
+    sources: list[Source] = list(listing.sources)
+    videos = {path for path in set(sources) if isinstance(path, str) and is_video(path)}
+    numbers = listing.columns.get("frame", np.full(len(sources), np.nan))
+    filmed = {row: path for row, path in enumerate(sources) if isinstance(path, str) and path in videos}
+    frames = {row: int(numbers[row]) for row in filmed if 0 <= numbers[row] < 2**31}
+    wanted: dict[str, set[int]] = {path: set() for path in videos}
+    for row, frame in frames.items():
+        wanted[filmed[row]].add(frame)
+    clips = {path: Clip(path, tuple(sorted(each))) for path, each in wanted.items()}
+    # A clip's frames are hashed once, not for each of its rows.
+    for row, path in filmed.items():
+        sources[row] = Clip(path, (NO_FRAME,) if row in frames else ())
+    places: dict[Source, int] = {}
+    source_of = np.array([places.setdefault(source, len(places)) for source in sources], dtype=int)
+    distinct = [clips[s.path] if isinstance(s, Clip) and s.frames else s for s in places]
+    return distinct, source_of, frames
+
+
+def _pair_up(pack: Pack, source_of: np.ndarray, frames: dict[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    """The row of the listing and the entry of the pack for each face. A whole video makes one row many."""
+    bounds = pack.bounds()
+    starts, counts = bounds[source_of], np.diff(bounds)[source_of]
+    numbers = np.ascontiguousarray(pack.entries["frame"])
+    for row, frame in frames.items():
+        found = numbers[starts[row] : starts[row] + counts[row]].searchsorted(np.int32(frame))
+        starts[row], counts[row] = starts[row] + min(found, counts[row] - 1), 1
+    rows = np.repeat(np.arange(len(source_of)), counts)
+    return rows, starts[rows] + np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]

@@ -1,44 +1,122 @@
 """A CSV or Parquet table with a row for each face."""
 
-from pathlib import Path
+import os
+import unicodedata
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.csv
-import pyarrow.parquet
 
 from fewface.errors import UserError
-from fewface.faces.classes import fold
-from fewface.readers.listing import SPLITS, Listing, renamed, text
+from fewface.readers.columns import PICTURES, Where, column_name, parse_column
+from fewface.readers.delimited import read_cells
+from fewface.readers.listing import Embedded, Listing, text
 
-TEXT = ("path", "label", "split", "client", "subject", "clip", "annotator", "clip_label")
+TABLES = (".csv", ".tsv", ".parquet", ".pq")
+OTHER_LABELS = ("emotion", "expression", "class")
+
+Column = Sequence[str] | np.ndarray
 
 
 def list_table(path: Path) -> Listing:
-    if path.suffix == ".parquet":
-        table = pyarrow.parquet.read_table(path)
-    else:
-        options = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(TEXT, pa.string()))
-        table = pyarrow.csv.read_csv(path, convert_options=options)
-    columns = {}
-    for name in table.column_names:
-        values = table[name]
-        if name == "image":
-            continue
-        if name in TEXT or pa.types.is_string(values.type):
-            columns[name] = text(value or "" for value in values.cast(pa.string()).to_pylist())
+    columns, pictures, where = read_table(path)
+    locate = _Locator(path.parent).locate
+    sources: list[str | Embedded] = []
+    names = columns["path"]
+    distinct = len(set(zip(names, (p and p.digest for p in pictures), strict=False))) == len(set(names))
+    for row, picture in enumerate(pictures or [None] * len(names)):
+        if picture:
+            names[row] = names[row] if distinct and names[row] else f"{path.name}#{row}"
+        elif names[row]:
+            names[row] = names[row].replace("\\", "/")
         else:
-            name = "votes_" + fold(name[6:]) if name.startswith("votes_") else name
-            columns[name] = values.cast(pa.float32(), safe=False).to_numpy().astype(np.float32)
-    for name in {"label", "clip_label"} & set(columns):
-        columns[name] = renamed(columns[name], fold)
-    if "split" in columns:
-        columns["split"] = renamed(columns["split"], lambda name: SPLITS.get(name.lower(), name))
-    if "image" in table.column_names:
-        sources = [each["bytes"] if isinstance(each, dict) else each for each in table["image"].to_pylist()]
-        columns.setdefault("path", text(f"{path.name}#{row}" for row in range(len(sources))))
-    elif "path" in columns:
-        sources = [str(path.parent / name) for name in columns["path"]]
-    else:
-        raise UserError(f"{path} has no `path` or `image` column. Add one that names each face's file.")
+            raise UserError(f"{where(row)} names no image. Give its path, or delete the row.")
+        sources.append(picture or locate(names[row]))
     return Listing(sources, columns, "table")
+
+
+def read_table(path: Path) -> tuple[dict[str, np.ndarray], list[Embedded | None], Where]:
+    """The columns, `path` among them; any embedded pictures; and a way to name a row."""
+    named: Sequence[tuple[str, Column]]
+    pictures: list[Embedded | None] = []
+    lines: list[int] = []
+    if path.suffix.lower() in (".parquet", ".pq"):
+        from fewface.readers.parquet import read_parquet
+
+        named, pictures = read_parquet(path)
+    else:
+        header, cells, lines = read_cells(
+            path, lambda row: any(column_name(cell) in PICTURES for cell in row)
+        )
+        named = list(zip(header, cells, strict=True))
+
+    def where(row: int) -> str:
+        return f"{path}, line {lines[row]}" if lines else f"{path}, row {row + 1}"
+
+    raw = _by_name(path, named)
+    files = next((name for name in PICTURES if name in raw), None)
+    if files is None:
+        raise UserError(
+            f"{path} has no `path` or `image` column to name each face's file. Add one, or rename it. "
+            f"Its columns are: {', '.join(raw) or 'none'!s:.200}."
+        )
+    raw["path"] = text(map(str, raw.pop(files)))
+    raw.pop("image", None)
+    if "label" not in raw and (other := next((name for name in OTHER_LABELS if name in raw), None)):
+        raw["label"] = [f"{cell:g}" if isinstance(cell, np.floating) else cell for cell in raw[other]]
+    columns = {
+        name: cells if isinstance(cells, np.ndarray) else parse_column(name, cells, where)
+        for name, cells in raw.items()
+    }
+    return columns, pictures, where
+
+
+def _by_name(path: Path, named: Sequence[tuple[str, Column]]) -> dict[str, Column]:
+    columns: dict[str, Column] = {}
+    for heading, cells in named:
+        if (name := column_name(heading)) in columns:
+            raise UserError(f"{path} has two columns that both mean '{name}'. Rename or delete one.")
+        if name:
+            columns[name] = cells
+    return columns
+
+
+class _Locator:
+    """Finds files named in a table that was written on another system, with its own case and accents."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.contents = cache(self._contents)
+
+    def locate(self, name: str) -> str:
+        written = os.path.join(self.folder, name)  # noqa: PTH118 (a Path for each row would double the time)
+        if os.path.exists(written):  # noqa: PTH110
+            return written
+        foreign = PureWindowsPath(name)
+        tails = [foreign.parts]
+        if foreign.anchor:  # a full path: look below the table, but never for the file's name alone
+            tails = [foreign.parts[start:] for start in range(1, len(foreign.parts) - 1)]
+            if _plain(foreign.parent.name) == _plain(self.folder.resolve().name):
+                tails.append((foreign.name,))
+        return str(next(filter(None, map(self._follow, tails)), written))
+
+    def _follow(self, parts: Sequence[str]) -> Path | None:
+        path = self.folder
+        for part in parts:
+            matches = self.contents(path).get(_plain(part), [])
+            if len(matches) != 1:
+                return None
+            path /= matches[0]
+        return path
+
+    @staticmethod
+    def _contents(folder: Path) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for entry in folder.iterdir() if folder.is_dir() else ():
+            found.setdefault(_plain(entry.name), []).append(entry.name)
+        return found
+
+
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

@@ -1,0 +1,131 @@
+"""Crops on disk, so that a second reading decodes nothing.
+
+Each folder or table has one pack: its crops, then an entry for each picture or frame, then their count.
+An entry is found by its file's stamp (name, size, times), which needs no reading, or else by its contents.
+A pack is written anew whenever its data changes, so the crop of a deleted photo does not linger.
+"""
+
+import hashlib
+import math
+import os
+import tempfile
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from fewface.errors import UserError
+
+FORMAT = 1  # raise it when decoding or alignment changes
+MAX_BYTES = 10 * 2**30
+MAX_IDLE_DAYS = 30
+MAP_FROM_BYTES = 32 * 2**20
+
+ENTRY = np.dtype([("stamp", "V16"), ("digest", "V16"), ("first", "?"), ("frame", "<i4"), ("problem", "u1")])
+NO_STAMP = bytes(16)
+NO_FRAME = -1
+
+
+class Pack(NamedTuple):
+    entries: np.ndarray  # of ENTRY; a source's entries lie together, and the first is marked
+    crops: np.ndarray  # uint8 [entries without a problem, channels, size, size]
+
+    def bounds(self) -> np.ndarray:
+        """Source i has the entries from bounds[i] up to bounds[i + 1]."""
+        return np.append(np.flatnonzero(self.entries["first"]), len(self.entries))
+
+    def crops_before(self) -> np.ndarray:
+        """For each entry, and for the end, the number of crops that come before it."""
+        return np.append(0, np.cumsum(self.entries["problem"] == 0))
+
+
+def digest(contents: bytes) -> bytes:
+    return hashlib.sha256(contents).digest()[:16]
+
+
+def cache_folder() -> Path:
+    named = os.environ.get("FEWFACE_CACHE")
+    return Path(named or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "fewface").expanduser()
+
+
+def pack_path(folder: Path, data: Path, settings: object) -> Path:
+    return folder / f"{_name(data)}-{digest(repr((FORMAT, settings)).encode()).hex()}.crops"
+
+
+def drop_crops(data: Path, folder: Path | None = None) -> None:
+    """Delete every cached crop of this folder or table."""
+    for path in (folder or cache_folder()).glob(f"{_name(data)}-*"):
+        path.unlink(missing_ok=True)
+
+
+def read_pack(path: Path, shape: tuple[int, int, int]) -> Pack:
+    """Empty if the file is missing or damaged."""
+    with suppress(OSError, ValueError), path.open("rb") as file:
+        end = file.seek(-24, os.SEEK_END)
+        count, check = int.from_bytes(file.read(8), "little"), file.read(16)
+        length = file.seek(end - min(end, count * ENTRY.itemsize))
+        entries = np.frombuffer(file.read(end - length), ENTRY)
+        whole = (np.count_nonzero(entries["problem"] == 0), *shape)
+        if digest(entries.tobytes()) == check and length == math.prod(whole):
+            with suppress(OSError):
+                os.utime(path)
+            if length >= MAP_FROM_BYTES:
+                return Pack(entries, np.asarray(np.memmap(file, np.uint8, "c", shape=whole)))
+            file.seek(0)
+            return Pack(entries, np.fromfile(file, np.uint8, length).reshape(whole))
+    return Pack(np.empty(0, ENTRY), np.empty((0, *shape), np.uint8))
+
+
+def write_pack(path: Path, shape: tuple[int, int, int], parts: Iterable[Pack]) -> Pack:
+    """Crops go to disk as they come, so memory does not grow with them."""
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        handle, name = tempfile.mkstemp(".partial", path.stem, path.parent)
+    except OSError as error:
+        raise UserError(
+            f"The cache folder {path.parent} cannot be written to ({error.strerror}). "
+            "Set FEWFACE_CACHE to one that can."
+        ) from error
+    partial = Path(name)
+    try:
+        with os.fdopen(handle, "wb") as file:
+            entries = bytearray()
+            for part in parts:
+                file.write(np.ascontiguousarray(part.crops).data)
+                entries += part.entries.tobytes()
+            file.write(
+                entries + (len(entries) // ENTRY.itemsize).to_bytes(8, "little") + digest(bytes(entries))
+            )
+            file.flush()
+            os.fsync(file.fileno())
+        pack = read_pack(partial, shape)  # before the renaming, since another process may write this pack too
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    _make_room(path)
+    return pack
+
+
+def _name(data: Path) -> str:
+    return digest(os.fsencode(data.expanduser().resolve())).hex()
+
+
+def _make_room(newest: Path) -> None:
+    """Delete the packs that have lain unused longest, and what killed runs left behind."""
+    found = []
+    for path in (*newest.parent.glob("*.crops"), *newest.parent.glob("*.partial")):
+        with suppress(OSError):
+            found.append((time.time() - path.stat().st_mtime, path.stat().st_size, path))
+    total = 0
+    for idle, size, path in sorted(found):
+        total += size
+        days = idle / 86400
+        if path != newest and (
+            days > 1 if path.suffix == ".partial" else days > MAX_IDLE_DAYS or total > MAX_BYTES
+        ):
+            total -= size
+            with suppress(OSError):
+                path.unlink()

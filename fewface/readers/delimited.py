@@ -1,0 +1,77 @@
+"""CSV as people and spreadsheets save it."""
+
+import csv
+from collections.abc import Callable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple, TextIO
+
+from fewface.errors import UserError
+from fewface.readers.spreadsheet import from_text
+
+MAX_BYTES = 2**30
+MAX_ROWS = 5_000_000
+MAX_COLUMNS = 1000
+DELIMITERS = ",;\t|"
+TITLE_LINES = 20
+
+
+class Cells(NamedTuple):
+    header: list[str]
+    columns: list[list[str]]
+    lines: list[int]  # where each row ends in the file
+
+
+def check_size(path: Path, rows: int, columns: int) -> None:
+    if rows > MAX_ROWS or columns > MAX_COLUMNS:
+        raise UserError(
+            f"{path} is over the limit of {MAX_ROWS:,} rows and {MAX_COLUMNS:,} columns. Make it smaller."
+        )
+
+
+def read_cells(path: Path, is_header: Callable[[list[str]], bool]) -> Cells:
+    """Lines above the header are passed over. If no line passes for one, the first is taken."""
+    if path.stat().st_size > MAX_BYTES:
+        raise UserError(f"{path} is over the limit of 1 GB for CSV. Save it as Parquet, or split it.")
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            above, delimiter = _find_header(file, is_header)
+            file.seek(0)
+            reader = csv.reader(
+                islice(file, above, None), delimiter=delimiter, skipinitialspace=True, strict=True
+            )
+            return _collect(path, ((above + reader.line_num, row) for row in reader))
+    except UnicodeError as error:
+        raise UserError(f"{path} is not UTF-8 text. Save it again as 'CSV UTF-8'.") from error
+    except csv.Error as error:
+        raise UserError(
+            f"{path}, line {above + reader.line_num}: {error}. Look for a stray quotation mark up to there."
+        ) from error
+
+
+def _find_header(file: TextIO, is_header: Callable[[list[str]], bool]) -> tuple[int, str]:
+    lines = [file.readline(100_000) for _ in range(TITLE_LINES)]
+    for number, line in enumerate(lines):
+        for delimiter in sorted(DELIMITERS, key=line.count, reverse=True):
+            if is_header(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])):
+                return number, delimiter
+    return 0, max(DELIMITERS, key=lines[0].count)
+
+
+def _collect(path: Path, rows: Iterator[tuple[int, list[str]]]) -> Cells:
+    header = [cell.strip() for cell in next(rows, (0, []))[1]]
+    cells = Cells(header, [[] for _ in header], [])
+    known: dict[str, str] = {}  # one copy of each value, since most repeat
+    for line, row in rows:
+        check_size(path, len(cells.lines), len(header))
+        row = [cell.strip() for cell in row]
+        if any(row[len(header) :]):
+            raise UserError(
+                f"{path}, line {line}: {len(row)} cells under a header of {len(header)}. "
+                "Put quotation marks around any cell that holds the separator."
+            )
+        if any(row) and row != header:
+            cells.lines.append(line)
+            for column, cell in zip(cells.columns, row + [""] * len(header), strict=False):
+                column.append(known.setdefault(cell, from_text(cell)))
+    return cells

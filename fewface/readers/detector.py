@@ -1,0 +1,157 @@
+"""YuNet (Wu, Peng and Yu 2023) finds faces and their eyes and mouths.
+
+A first look at the whole picture proposes faces. A second, at each face upright and at one fixed scale,
+confirms it and places it precisely, however large or tilted it was.
+"""
+
+import hashlib
+import math
+import os
+import threading
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fewface.errors import UserError
+from fewface.readers.cache import cache_folder
+from fewface.readers.opencv import cv2
+
+REPOSITORY, FILE = "opencv/face_detection_yunet", "face_detection_yunet_2023mar.onnx"
+SHA256 = "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4"
+VARIABLE = "FEWFACE_DETECTOR"
+
+# Where the eyes and the middle of the mouth lie in FER2013's crops, as x + iy in a unit square:
+# the medians of this detector's landmarks on its training faces.
+FRAMING = np.array([0.31 + 0.39j, 0.69 + 0.39j, 0.5 + 0.765j])
+
+PHOTO_SIDES, VIDEO_SIDES = (640, 192), (320,)  # the long side of each first look
+WINDOW, FACE_IN_WINDOW = 160, 96  # the second look
+PROPOSED, CONFIRMED = 0.6, 0.8
+SMALLEST_FACE = 20  # pixels; there is no expression to read in less
+
+_per_thread = threading.local()
+_fetching = threading.Lock()
+
+
+class Placement(NamedTuple):
+    """A face's square in the picture: the point z of the unit square lies at `corner + edge * z`."""
+
+    corner: complex
+    edge: complex
+
+    @property
+    def centre(self) -> complex:
+        return self.corner + self.edge * (0.5 + 0.5j)
+
+    def widened(self, factor: float) -> "Placement":
+        return Placement(self.centre - self.edge * factor * (0.5 + 0.5j), self.edge * factor)
+
+    def overlaps(self, other: "Placement") -> bool:
+        return abs(self.centre - other.centre) < 0.4 * max(abs(self.edge), abs(other.edge))
+
+
+def find_faces(pixels: np.ndarray, sides: tuple[int, ...] = PHOTO_SIDES) -> list[Placement]:
+    """The largest first."""
+    proposals = _distinct([face for side in sides for face in _propose(pixels, side)])
+    confirmed = _distinct([face for proposal in proposals if (face := _confirm(pixels, proposal))])
+    return sorted((face for face in confirmed if abs(face.edge) >= SMALLEST_FACE), key=lambda f: -abs(f.edge))
+
+
+def cut_out(pixels: np.ndarray, face: Placement, size: int, most_samples: int = 16) -> np.ndarray:
+    """The face's square, upright. Each pixel is a mean of several samples, so large faces do not alias."""
+    fine = size * min(most_samples, math.ceil(abs(face.edge) / size))
+    step = face.edge / fine
+    origin = face.corner + (step - 1) * (0.5 + 0.5j)  # OpenCV counts from the middle of a pixel
+    matrix = np.array([[step.real, -step.imag, origin.real], [step.imag, step.real, origin.imag]])
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    square = cv2.warpAffine(pixels, matrix, (fine, fine), flags=flags, borderMode=cv2.BORDER_REPLICATE)
+    return cv2.resize(square, (size, size), interpolation=cv2.INTER_AREA)
+
+
+def _propose(pixels: np.ndarray, side: int) -> list[Placement]:
+    height, width = pixels.shape[:2]
+    scale = min(1, side / max(height, width))
+    shape = max(1, round(width * scale)), max(1, round(height * scale))
+    small = cv2.resize(pixels, shape, interpolation=cv2.INTER_AREA)
+    margin = 16  # a face that fills the picture is found only with some room around it
+    padded = cv2.copyMakeBorder(small, margin, margin, margin, margin, cv2.BORDER_CONSTANT, value=(128,) * 3)
+    return [_fit((points - margin * (1 + 1j)) / scale) for points in _detect(padded, PROPOSED)]
+
+
+def _confirm(pixels: np.ndarray, proposal: Placement) -> Placement | None:
+    window = proposal.widened(WINDOW / FACE_IN_WINDOW)
+    found = _detect(cut_out(pixels, window, WINDOW, most_samples=2), CONFIRMED)
+    faces = (_fit(window.corner + window.edge * points / WINDOW) for points in found)
+    return next((face for face in faces if face.overlaps(proposal)), None)
+
+
+def _fit(points: np.ndarray) -> Placement:
+    """The turn, scale and shift that take FRAMING closest to `points`."""
+    spread = FRAMING - FRAMING.mean()
+    edge = complex(np.vdot(spread, points) / np.vdot(spread, spread)) or 1
+    return Placement(complex(points.mean() - edge * FRAMING.mean()), edge)
+
+
+def _distinct(faces: list[Placement]) -> list[Placement]:
+    kept: list[Placement] = []
+    for face in faces:
+        if not any(map(face.overlaps, kept)):
+            kept.append(face)
+    return kept
+
+
+def _detect(pixels: np.ndarray, threshold: float) -> list[np.ndarray]:
+    """Each face's two eyes and the middle of its mouth, as x + iy. The surest face comes first."""
+    network = _network(threshold)
+    network.setInputSize(pixels.shape[1::-1])
+    _, rows = network.detect(
+        cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR if pixels.ndim == 2 else cv2.COLOR_RGB2BGR)
+    )
+    marks = [] if rows is None else rows[:, 4:14:2] + 1j * rows[:, 5:14:2].astype(float)
+    return [np.array([first, second, (left + right) / 2]) for first, second, _, left, right in marks]
+
+
+def _network(threshold: float) -> Any:
+    """One for each look, since a change of input size is slow."""
+    networks, key = vars(_per_thread), f"{threshold} {os.environ.get(VARIABLE)}"
+    if key not in networks:
+        path = detector_file()
+        try:
+            networks[key] = cv2.FaceDetectorYN.create(str(path), "", (WINDOW, WINDOW), threshold)
+        except cv2.error as error:
+            raise _how_to_get(f"{path} is not the YuNet face detector, or is damaged.") from error
+    return networks[key]
+
+
+def detector_file() -> Path:
+    if named := os.environ.get(VARIABLE):
+        if not (path := Path(named).expanduser()).is_file():
+            raise _how_to_get(f"{VARIABLE} names {path}, which is not a file.")
+        return path
+    with _fetching:
+        path = cache_folder() / "detector" / FILE
+        if not path.exists():
+            _download(path)
+        if hashlib.sha256(path.read_bytes()).hexdigest() != SHA256:
+            path.unlink()
+            raise _how_to_get("The face detector arrived damaged. Run the command again to fetch it afresh.")
+        return path
+
+
+def _download(path: Path) -> None:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        hf_hub_download(REPOSITORY, FILE, local_dir=path.parent, token=False)
+    except Exception as error:  # the hub's errors share no base class with those of its HTTP library
+        raise _how_to_get(
+            f"Whole photos need the face detector, which could not be downloaded ({type(error).__name__})."
+        ) from error
+
+
+def _how_to_get(cause: str) -> UserError:
+    return UserError(
+        f"{cause} Get {FILE} (233 kB) from https://huggingface.co/{REPOSITORY} and set {VARIABLE} "
+        "to its path. If the images are face crops already, pass --cropped instead."
+    )

@@ -1,0 +1,43 @@
+"""Why a file or a frame gives no face."""
+
+from enum import IntEnum
+
+from fewface.errors import UserError
+
+MAX_PIXELS = 120_000_000
+
+
+class Problem(IntEnum):
+    NONE = 0
+    MISSING = 1
+    FORBIDDEN = 2
+    UNREADABLE = 3
+    TOO_LARGE = 4
+    NEEDS_HEIC = 5
+    NO_FACE = 6
+    SEVERAL_FACES = 7
+
+    @property
+    def cause(self) -> str:
+        return _WORDS[self][0]
+
+    @property
+    def fix(self) -> str:
+        return _WORDS[self][1]
+
+
+_WORDS = {
+    Problem.MISSING: ("not found", "Check the path; those in a table start from the table's folder."),
+    Problem.FORBIDDEN: ("not allowed to be read", "Check the file's permissions."),
+    Problem.UNREADABLE: ("damaged, or not a picture or video", "Copy it again, or save it as JPEG or PNG."),
+    Problem.TOO_LARGE: (f"over the limit of {MAX_PIXELS // 10**6} megapixels", "Save a smaller copy."),
+    Problem.NEEDS_HEIC: ("in HEIC format", "In the fewface folder, run: pip install '.[heic]'"),
+    Problem.NO_FACE: ("no face found", "If it is a face crop already, pass --cropped."),
+    Problem.SEVERAL_FACES: ("several faces", "Crop it to the one that you mean, or pass --largest-face."),
+}
+
+
+class Unusable(UserError):
+    def __init__(self, problem: Problem, name: str = "The image") -> None:
+        super().__init__(f"{name}: {problem.cause}. {problem.fix}")
+        self.problem = problem

@@ -1,0 +1,143 @@
+"""Sources to crops, decoding only those that the cache has not seen."""
+
+import hashlib
+import os
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from fewface.hardware import count_cores
+from fewface.progress import progress
+from fewface.readers.cache import ENTRY, NO_FRAME, NO_STAMP, Pack, digest, pack_path, read_pack, write_pack
+from fewface.readers.cropper import Cropper, detector_is_here
+from fewface.readers.images import decode, open_file, read_bytes, reads_heic
+from fewface.readers.listing import Clip, Embedded, Source
+from fewface.readers.problems import Problem, Unusable
+from fewface.readers.video import Video
+
+FRAMES_A_SECOND = 5
+SETTLING_SECONDS = 3  # a file could change again this soon and keep its times
+WORTH_A_THREAD = 20_000  # bytes; smaller pictures are decoded before a thread could wake
+
+Outcome = tuple[int, np.ndarray | Problem]  # a frame's number, and its crop or why it has none
+
+
+def crop_all(sources: Sequence[Source], cropper: Cropper, data: Path, split: str | None, cache: Path) -> Pack:
+    shape = (3 if cropper.colour else 1, cropper.size, cropper.size)
+    path = pack_path(
+        cache, data, (cropper, split, cropper.cropped is None and detector_is_here(), reads_heic())
+    )
+    settled = time.time_ns() - SETTLING_SECONDS * 10**9
+    stamps = [_stamp(source, settled) for source in sources]
+    old = read_pack(path, shape)
+    if NO_STAMP not in stamps and b"".join(stamps) == old.entries["stamp"][old.entries["first"]].tobytes():
+        return old
+    return write_pack(path, shape, _Refresh(old, cropper).parts(sources, stamps))
+
+
+def _stamp(source: Source, settled: int) -> bytes:
+    """Changes whenever the source does. The time of the last change of status cannot be set back."""
+    if isinstance(source, Embedded):
+        return source.digest
+    try:
+        status = os.stat(source if isinstance(source, str) else source.path)  # noqa: PTH116
+    except (OSError, ValueError):
+        return digest(ascii(source).encode())
+    if status.st_ctime_ns > settled:
+        return NO_STAMP
+    facts = f"{source!a} {status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    return digest(facts.encode())
+
+
+class _Refresh:
+    """Makes a new pack from what still holds of the old one."""
+
+    def __init__(self, old: Pack, cropper: Cropper) -> None:
+        self.old, self.cropper = old, cropper
+        self.bounds, self.crops_before = old.bounds(), old.crops_before()
+        firsts = old.entries[old.entries["first"]]
+        self.by_stamp = {stamp: at for at, stamp in enumerate(firsts["stamp"].tolist()) if stamp != NO_STAMP}
+        self.by_digest = {key: at for at, key in enumerate(firsts["digest"].tolist())}
+
+    def parts(self, sources: Sequence[Source], stamps: list[bytes]) -> Iterator[Pack]:
+        waiting: deque[Pack | Future[Pack]] = deque()
+        cores, row = count_cores(), 0
+        with ThreadPoolExecutor(cores) as pool, progress("Reading faces", len(sources)) as advance:
+            while row < len(sources) or waiting:
+                if row == len(sources) or len(waiting) > cores:
+                    part = waiting.popleft()
+                    yield part.result() if isinstance(part, Future) else part
+                    continue
+                count = 1
+                if (start := self.by_stamp.get(stamps[row])) is None:
+                    waiting.append(self._read(sources[row], stamps[row], pool))
+                else:  # copy a whole run of unchanged sources at once
+                    while (
+                        row + count < len(stamps) and self.by_stamp.get(stamps[row + count]) == start + count
+                    ):
+                        count += 1
+                    waiting.append(self._kept(start, count))
+                row += count
+                advance(count)
+
+    def _kept(self, start: int, count: int) -> Pack:
+        first, last = self.bounds[start], self.bounds[start + count]
+        return Pack(
+            self.old.entries[first:last], self.old.crops[self.crops_before[first] : self.crops_before[last]]
+        )
+
+    def _read(self, source: Source, stamp: bytes, pool: ThreadPoolExecutor) -> Pack | Future[Pack]:
+        try:
+            if isinstance(source, Clip):
+                with open_file(source.path) as file:
+                    key = digest(hashlib.file_digest(file, "sha256").digest() + repr(source.frames).encode())  # type: ignore[arg-type]
+            else:
+                contents = read_bytes(source) if isinstance(source, str) else source.read(source.row)
+                key = digest(contents)
+        except Unusable as error:
+            return _pack(stamp, NO_STAMP, [(NO_FRAME, error.problem)])
+        if key in self.by_digest:
+            entries, crops = self._kept(self.by_digest[key], 1)
+            entries = entries.copy()
+            entries["stamp"] = stamp
+            return Pack(entries, crops)
+        if isinstance(source, Clip):
+            return _pack(stamp, key, self._crop_clip(source))
+        if len(contents) < WORTH_A_THREAD:
+            return _pack(stamp, key, self._crop_picture(contents))
+        return pool.submit(lambda: _pack(stamp, key, self._crop_picture(contents)))
+
+    def _crop_picture(self, contents: bytes) -> list[Outcome]:
+        try:
+            return [(NO_FRAME, self.cropper.only_face(decode(contents)))]
+        except Unusable as error:
+            return [(NO_FRAME, error.problem)]
+
+    def _crop_clip(self, clip: Clip) -> list[Outcome]:
+        outcomes: dict[int, np.ndarray | Problem] = dict.fromkeys(clip.frames, Problem.MISSING)
+        try:
+            with Video(clip.path) as video:
+                step = max(1, round(video.rate / FRAMES_A_SECOND))
+                for frame, pixels in video.frames(
+                    lambda at: at in outcomes if clip.frames else at % step == 0
+                ):
+                    try:
+                        outcomes[frame] = self.cropper.only_face(pixels, video=True)
+                    except Unusable as error:
+                        outcomes[frame] = error.problem
+        except Unusable as error:
+            return [(NO_FRAME, error.problem)]
+        return list(outcomes.items()) or [(NO_FRAME, Problem.UNREADABLE)]
+
+
+def _pack(stamp: bytes, key: bytes, outcomes: list[Outcome]) -> Pack:
+    entries = [
+        (stamp, key, position == 0, frame, result if isinstance(result, Problem) else 0)
+        for position, (frame, result) in enumerate(outcomes)
+    ]
+    crops = [result for _, result in outcomes if not isinstance(result, Problem)]
+    return Pack(np.array(entries, ENTRY), np.array(crops, np.uint8))
