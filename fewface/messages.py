@@ -1,7 +1,6 @@
 """All that crosses the network: a task to a client, and an update or a refusal back."""
 
 from dataclasses import dataclass
-from enum import IntEnum
 from functools import lru_cache
 from typing import Self
 
@@ -11,35 +10,9 @@ from fewface import __version__
 from fewface.codec import pack, unpack
 from fewface.models.file import ModelInfo, Weights
 from fewface.recipe import Recipe, Round
+from fewface.refusals import Refusal, Refused
 
 TRAIN = "train"
-
-
-class Refusal(IntEnum):
-    """Why a client sat a round out. Only the number travels; Flower keeps the low ones for itself."""
-
-    FAILED = 100
-    NOTHING_TO_LEARN = 101
-    OTHER_VERSION = 102
-
-    @property
-    def reason(self) -> str:
-        return _REASONS[self]
-
-
-_REASONS = {
-    Refusal.FAILED: "it failed; the cause is in its own log",
-    Refusal.NOTHING_TO_LEARN: "it has no faces or labels that this stage can use",
-    Refusal.OTHER_VERSION: "it runs another version of fewface; install the server's",
-}
-
-
-class Refused(Exception):
-    """`detail` is for the device's own log."""
-
-    def __init__(self, code: Refusal, detail: str = "") -> None:
-        super().__init__(detail or code.reason)
-        self.code = code
 
 
 @dataclass(frozen=True)
@@ -54,7 +27,7 @@ class Task:
 
     def to_content(self) -> RecordDict:
         # Paths and the history of the model are the server's own business.
-        recipe = self.recipe.model_dump_json(exclude={"start", "plugins"})
+        recipe = self.recipe.model_dump_json(exclude={"start", "plugins", "floor"})
         settings = {
             "version": __version__,
             "recipe": recipe,

@@ -1,6 +1,7 @@
 """What every training method is: a module that draws from a client's faces and returns a loss."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -12,7 +13,7 @@ from torch import Generator, Tensor
 from fewface.faces.container import UNLABELLED, Faces
 from fewface.methods import Method
 from fewface.models.encoder import Features
-from fewface.models.network import Network
+from fewface.models.network import Network, UnnamedOutput
 from fewface.recipe import Recipe, Stage
 from fewface.seeds import initialising
 from fewface.settings import Settings as BaseSettings
@@ -119,10 +120,10 @@ def objective_settings(stage: Stage) -> dict[str, Objective.Settings]:
 
 
 def build_objectives(stage: Stage, network: Network, recipe: Recipe) -> dict[str, Objective]:
-    """The stage's objectives. A weight of 0 switches one off."""
+    """The stage's objectives. A weight of 0 switches one off, and so does having no classes to name."""
     objectives = {}
     for name, settings in objective_settings(stage).items():
         if settings.weight > 0:
-            with initialising(recipe.seed, name):
+            with initialising(recipe.seed, name), suppress(UnnamedOutput):
                 objectives[name] = Objective.named(name)(settings, network, recipe).to(network.device)
     return objectives

@@ -1,26 +1,29 @@
 """A recipe: the validated settings of one federation. It is data, since it crosses the network."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from itertools import groupby
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from fewface.errors import unknown
+from fewface.policy import Floor
 from fewface.settings import Settings
 
 MAX_ROUNDS = 100_000
 
 
-def _as_list(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     """Lets people type `a,b` or a lone value where a list is wanted."""
     if isinstance(value, str):
         return [part.strip() for part in value.split(",") if part.strip()]
     return [] if value is None else [value] if isinstance(value, int) else value
 
 
-Names = Annotated[list[str], BeforeValidator(_as_list)]
+Names = Annotated[list[str], BeforeValidator(as_list)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 
@@ -67,6 +70,10 @@ class Stage(Settings):
     repeat: int = Field(1, ge=1, le=1000)
     server: ServerStep = ServerStep()
 
+    def trains(self, tensor: str) -> bool:
+        """`train` lists parts such as `classifier` or `encoder.stages.2`, and takes wildcards."""
+        return any(fnmatchcase(f"{tensor}.", f"{part}.*") for part in self.train)
+
 
 class Aggregation(Settings):
     """Limits on one client's say, as multiples of the median client's."""
@@ -85,7 +92,7 @@ class Evaluation(Settings):
     """How a simulation scores its model: on validation faces as it goes, and on test faces at the end."""
 
     way: int = Field(5, ge=2)
-    shot: Annotated[list[PositiveInt], BeforeValidator(_as_list)] = [1, 5]
+    shot: Annotated[list[PositiveInt], BeforeValidator(as_list)] = [1, 5]
     episodes: int = Field(1000, ge=2, le=1_000_000)
     classes: Names = []
     people: Literal["same", "other"] | None = None
@@ -98,9 +105,19 @@ class Round:
     stage: Stage
     index: int  # from 0, within this turn of the stage
 
+    def pace(self, done: float) -> float:
+        """The share of the stage's learning rate that applies once `done` of this round is over."""
+        stage, progress = self.stage, (self.index + done) / self.stage.rounds
+        if progress < stage.warmup:
+            return progress / stage.warmup
+        decayed = (progress - stage.warmup) / (1 - stage.warmup)
+        return (1 + math.cos(math.pi * decayed)) / 2 if stage.decay == "cosine" else 1.0
+
 
 class Recipe(Settings):
     description: str = ""
+    # What the model file calls its training data. A simulation falls back on a digest of the faces.
+    data_name: str | None = None
     encoder: str | None = None
     size: Annotated[int, Field(ge=16, le=512)] | None = None
     colour: bool | None = None
@@ -114,6 +131,8 @@ class Recipe(Settings):
     partition: Partition = Partition()
     labels: Labels = Labels()
     stages: list[Stage] = Field(min_length=1, max_length=100)
+    # The floor of simulated clients. A real device has its own, which no recipe can change.
+    floor: Floor | None = None
     aggregation: Aggregation = Aggregation()
     transport: Transport = Transport()
     evaluation: Evaluation = Evaluation()

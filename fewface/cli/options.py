@@ -19,6 +19,12 @@ Cropped = Annotated[
         "--cropped/--no-cropped", help="Whether images are face crops already. Judged for each by default."
     ),
 ]
+LargestFace = Annotated[
+    bool,
+    Option(
+        "--largest-face", help="Take the largest face from a photo with several, which is otherwise left out."
+    ),
+]
 Overrides = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a recipe setting, such as partition.clients=50."),

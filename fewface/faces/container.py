@@ -100,6 +100,11 @@ class Faces:
             self.images, grouping | {"label": np.array([folded[v] for v in values], dtype=object)}
         )
 
+    def has_any_label(self) -> np.ndarray:
+        columns = (self.columns[name] for name in self.label_columns)
+        given = [values != "" if values.dtype == object else ~np.isnan(values) for values in columns]
+        return np.any([np.zeros(len(self), dtype=bool), *given], axis=0)
+
     def without_labels(self, hidden: np.ndarray) -> Self:
         """These faces with every kind of label blanked where the mask `hidden` is true."""
         labels = {name: self.columns[name] for name in self.label_columns}

@@ -13,9 +13,13 @@ BUNDLED = Path(__file__).parent / "bundled"
 MODEL_FILE = "model.safetensors"
 
 
+def bundled_models() -> dict[str, Path]:
+    return {path.stem: path for path in BUNDLED.glob("*.safetensors")}
+
+
 def find_model(name: str | Path) -> StoredModel:
     """`name` is a bundled model, a run folder, a model file or `timm:NAME`."""
-    bundled = {path.stem: path for path in BUNDLED.glob("*.safetensors")}
+    bundled = bundled_models()
     if name in bundled:
         return StoredModel.read(bundled[str(name)])
     if str(name).startswith(TIMM):

@@ -9,12 +9,16 @@ from torch import Tensor, nn
 from fewface.errors import UserError
 from fewface.models.catalogue import build_encoder
 from fewface.models.encoder import Features
-from fewface.models.file import ModelInfo, Weights
+from fewface.models.file import ModelInfo, StoredModel, Weights
 from fewface.seeds import initialising
 
 PIXELS_A_BATCH = 128 * 48 * 48
 
 Part = TypeVar("Part", bound=nn.Module)
+
+
+class UnnamedOutput(UserError):
+    """Neither the recipe nor the model says which classes or units an output is for."""
 
 
 class Network(nn.Module):
@@ -63,7 +67,11 @@ class Network(nn.Module):
 
         An objective gives `names` to create the output; anyone may leave them out to use it.
         """
-        if name not in self.info.outputs and names:
+        if name not in self.info.outputs:
+            if not names:
+                raise UnnamedOutput(
+                    f"The model has no '{name}' output. Use a model that was trained with one."
+                )
             self.info = self.info.model_copy(update={"outputs": self.info.outputs | {name: names}})
         return self.share(name, lambda: nn.Linear(self.encoder.width, len(self.info.outputs[name])))
 
@@ -101,3 +109,13 @@ def floating_state(module: nn.Module) -> Weights:
 
 def is_statistic(name: str) -> bool:
     return name.endswith((".running_mean", ".running_var"))
+
+
+def part_of(name: str) -> str:
+    return name.partition(".")[0]
+
+
+def without_parts(model: StoredModel, parts: list[str]) -> StoredModel:
+    outputs = {name: names for name, names in model.info.outputs.items() if name not in parts}
+    weights = {name: values for name, values in model.weights.items() if part_of(name) not in parts}
+    return StoredModel(model.info.model_copy(update={"outputs": outputs}), weights, model.seen)

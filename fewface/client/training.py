@@ -1,0 +1,184 @@
+"""One round of local work. This one loop serves every objective."""
+
+import logging
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Generator, Tensor, nn
+
+from fewface.client.optimisers import build_optimiser
+from fewface.client.state import LocalState
+from fewface.faces.container import Faces
+from fewface.hardware import has_fast_bfloat16
+from fewface.messages import Task, Update
+from fewface.models.encoder import Features
+from fewface.models.file import ModelInfo, Weights
+from fewface.models.network import Network
+from fewface.objective import Batch, Client, Objective, build_objectives
+from fewface.policy import Floor
+from fewface.recipe import Stage
+from fewface.refusals import Refusal, Refused
+from fewface.seeds import seeded
+
+Objectives = dict[str, Objective]
+
+_networks = threading.local()
+
+
+@dataclass(frozen=True)
+class Participant:
+    """One client, real or simulated. `release` has the last word on each update before it leaves."""
+
+    name: str
+    load_faces: Callable[[ModelInfo], Faces]
+    state: LocalState
+    device: torch.device
+    floor: Floor | None = None
+    release: Callable[[Task, Update], Update] = lambda task, update: update
+
+
+def train(task: Task, participant: Participant) -> Update:
+    stage, device = task.round.stage, participant.device
+    if participant.floor:
+        participant.floor.check_steps(stage.steps, stage.lr, stage.weight_decay)
+    network = _reuse_network("student", task, task.weights, device)
+    objectives = build_objectives(stage, network, task.recipe)
+    local = _local_tensors(objectives, network)
+    remembered = participant.state.before(task.round.number) if local else {}
+    _restore(local, remembered)
+
+    client = Client(
+        participant.load_faces(task.info),
+        task.recipe.classes,
+        device,
+        progress=task.round.index / stage.rounds,
+        load_teacher=lambda: _reuse_network("teacher", task, task.teacher or task.weights, device),
+    )
+    objectives = _begin(objectives, client, participant.floor)
+    metrics = _take_steps(task, participant, network, objectives)
+    if local:
+        participant.state.save(task.round.number, remembered | local)
+    faces_used = len(torch.cat([objective.rows for objective in objectives.values()]).unique())
+    return participant.release(task, Update(_changes(network, task.weights), faces_used, metrics))
+
+
+def _begin(objectives: Objectives, client: Client, floor: Floor | None) -> Objectives:
+    """The objectives that this client has the faces for."""
+    ready = {name: objective for name, objective in objectives.items() if objective.begin(client)}
+    drawing = [name for name, objective in ready.items() if objective.draws_faces]
+    if not drawing:
+        raise Refused(Refusal.NOTHING_TO_LEARN)
+    if floor is None:
+        return ready
+    prints = client.faces.fingerprints()
+    short = [name for name in drawing if len(set(prints[ready[name].rows.numpy()])) < floor.faces]
+    detail = f"Fewer than {floor.faces} distinct faces (floor.faces) suit: {', '.join(short)}."
+    if short == drawing:
+        raise Refused(Refusal.TOO_FEW_FACES, detail)
+    if short:
+        logging.getLogger(__name__).info("%s The other objectives train.", detail)
+    return {name: objective for name, objective in ready.items() if name not in short}
+
+
+def _take_steps(
+    task: Task, participant: Participant, network: Network, objectives: Objectives
+) -> dict[str, float]:
+    stage = task.round.stage
+    generator = seeded(task.recipe.seed, task.round.number, participant.name)
+    optimiser = build_optimiser(stage, _unfreeze(stage, network, objectives))
+    totals = torch.zeros(len(objectives), device=network.device)
+    passes = 0
+    for step in range(stage.steps):
+        for group in optimiser.param_groups:
+            group["lr"] = group.setdefault("full_lr", group["lr"]) * task.round.pace(
+                (step + 0.5) / stage.steps
+            )
+        batches = _draw(objectives, generator, network.device)
+        for name, batch in batches.items():
+            if participant.floor and "images" in batch:
+                participant.floor.check_batch(name, len(batch["images"]))
+        features, shares = _encode(network, batches)
+        losses = [objective.loss(shares[name], batches[name]) for name, objective in objectives.items()]
+        total = torch.stack(
+            [o.settings.weight * loss for o, loss in zip(objectives.values(), losses, strict=True)]
+        )
+        if total.requires_grad:
+            total.sum().backward()
+            optimiser.step()
+            optimiser.zero_grad()
+        totals += torch.stack(losses).detach()
+        passes += len(features.embedding)
+    means = (totals / stage.steps).tolist()
+    metrics = {f"loss_{name}": mean for name, mean in zip(objectives, means, strict=True)}
+    return metrics | {"passes": passes} | ({"spread": _spread(features.embedding)} if passes else {})
+
+
+def _draw(objectives: Objectives, generator: Generator, device: torch.device) -> dict[str, Batch]:
+    return {
+        name: {key: values.to(device, non_blocking=True) for key, values in objective.draw(generator).items()}
+        for name, objective in objectives.items()
+    }
+
+
+def _encode(network: Network, batches: dict[str, Batch]) -> tuple[Features, dict[str, Features]]:
+    """One encoder pass for all objectives, so that they share their statistics. Returns all, and each one's."""
+    images = [batch["images"] for batch in batches.values() if "images" in batch]
+    features = network(torch.cat(images)) if images else Features(torch.empty(0), torch.empty(0))
+    counts = [len(batch.get("images", ())) for batch in batches.values()]
+    parts = map(Features, features.maps.split(counts), features.embedding.split(counts))
+    return features, dict(zip(batches, parts, strict=True))
+
+
+def _spread(embedding: Tensor) -> float:
+    """1 when the embeddings point every way, and 0 when they have collapsed to one."""
+    return F.normalize(embedding.detach()).var(0, correction=0).sum().sqrt().item()
+
+
+def _reuse_network(role: str, task: Task, weights: Weights, device: torch.device) -> Network:
+    """A frozen network with these weights. Each thread keeps its own, as building one costs more than a step."""
+    key = (task.info, task.recipe.seed, device, {name: values.shape for name, values in weights.items()})
+    kept_key, network = getattr(_networks, role, (None, None))
+    if network is None or kept_key != key:
+        network = Network(task.info, seed=task.recipe.seed).to(device)
+        setattr(_networks, role, (key, network))
+    network.load(weights)
+    network.zero_grad()
+    network.bfloat16 = task.recipe.mixed_precision and has_fast_bfloat16(device)
+    return network.eval().requires_grad_(False)
+
+
+def _unfreeze(stage: Stage, network: Network, objectives: Objectives) -> list[Tensor]:
+    """Switch on the shared parts that the stage trains and all local ones, and return their parameters."""
+    everything = nn.ModuleList([network, *objectives.values()]).train().requires_grad_(True)
+    for name, module in network.named_modules():
+        if isinstance(module, nn.modules.batchnorm._BatchNorm):
+            module.train(stage.trains(name) and not stage.freeze_statistics)
+    for name, parameter in network.named_parameters():
+        parameter.requires_grad_(stage.trains(name))
+    parameters: list[Tensor] = [each for each in everything.parameters() if each.requires_grad]
+    if not parameters:
+        raise Refused(Refusal.NOTHING_TO_LEARN)
+    return parameters
+
+
+def _local_tensors(objectives: Objectives, network: Network) -> Weights:
+    shared = {id(tensor) for tensor in network.state_dict(keep_vars=True).values()}
+    owned = nn.ModuleDict({f"{name}_": each for name, each in objectives.items()}).state_dict(keep_vars=True)
+    return {name: tensor for name, tensor in owned.items() if id(tensor) not in shared}
+
+
+@torch.no_grad()
+def _restore(local: Weights, remembered: Weights) -> None:
+    for name, tensor in local.items():
+        if name in remembered and remembered[name].shape == tensor.shape:
+            tensor.copy_(remembered[name])
+
+
+def _changes(network: Network, before: Weights) -> Weights:
+    """Only the tensors that moved, so that each is averaged over the clients that trained it."""
+    after = network.weights()
+    changes = {name: after[name].cpu() - values for name, values in before.items()}
+    return {name: change for name, change in changes.items() if change.count_nonzero()}

@@ -1,0 +1,100 @@
+"""A Flower Grid whose clients are threads of this process, so that they share one copy of the faces."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import count
+from pathlib import Path
+
+import torch
+from flwr.app import Context, Message, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.proto.node_pb2 import NodeInfo
+from flwr.serverapp import Grid, ServerApp
+from flwr.supercore.run import Run
+from flwr.supercore.task_identity import TaskIdentity
+
+from fewface.hardware import torch_threads
+
+RUN_ID = SERVER_NODE = 1
+
+
+class LocalGrid(Grid):
+    """Works only a few messages ahead of the server's pulls, so memory does not grow with the clients."""
+
+    def __init__(self, app: ClientApp, names: Sequence[str], pool: ThreadPoolExecutor, ahead: int) -> None:
+        self._app, self._pool, self._ahead = app, pool, ahead
+        self._nodes = {
+            id_: NodeInfo(node_id=id_, name=name) for id_, name in enumerate(names, SERVER_NODE + 1)
+        }
+        self._run = Run.create_empty(RUN_ID)
+        self._ids = map(str, count())
+        self._waiting: deque[Message] = deque()
+        self._started: dict[str, Future[Message]] = {}
+
+    def set_run(self, run: Run) -> None:
+        self._run = run
+
+    @property
+    def run(self) -> Run:
+        return self._run
+
+    def create_message(
+        self,
+        content: RecordDict,
+        message_type: str,
+        dst_node_id: int,
+        group_id: str,
+        ttl: float | None = None,
+    ) -> Message:
+        return Message(content, dst_node_id, message_type, ttl=ttl, group_id=group_id)
+
+    def get_node_ids(self) -> Iterable[int]:
+        return self._nodes.keys()
+
+    def get_nodes(self) -> Iterable[NodeInfo]:
+        return self._nodes.values()
+
+    def push_messages(self, messages: Iterable[Message]) -> list[str]:
+        pushed = list(messages)
+        for message in pushed:
+            message.metadata.__dict__["_message_id"] = next(self._ids)
+        self._waiting.extend(pushed)
+        self._work_ahead()
+        return [message.metadata.message_id for message in pushed]
+
+    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
+        """Waits for each reply. A client's exception is raised here, where the researcher will see it."""
+        replies = []
+        for message_id in message_ids:
+            while message_id not in self._started:
+                self._start_next()
+            replies.append(self._started.pop(message_id).result())
+            self._work_ahead()
+        return replies
+
+    def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
+        return self.pull_messages(self.push_messages(messages))
+
+    def _work_ahead(self) -> None:
+        while self._waiting and len(self._started) < self._ahead:
+            self._start_next()
+
+    def _start_next(self) -> None:
+        message = self._waiting.popleft()
+        node = self._nodes[message.metadata.dst_node_id]
+        context = Context(RUN_ID, node.node_id, {"name": node.name}, RecordDict(), {})
+        self._started[message.metadata.message_id] = self._pool.submit(self._app, message, context)
+
+
+def run_locally(
+    server: ServerApp, client: ClientApp, names: Sequence[str], folder: Path, workers: int
+) -> None:
+    TaskIdentity.run_id, TaskIdentity.node_id, TaskIdentity.task_id = RUN_ID, SERVER_NODE, 1
+    context = Context(RUN_ID, SERVER_NODE, {}, RecordDict(), {"folder": str(folder), "live": False})
+    with torch_threads(1):
+        pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))
+        try:
+            server(LocalGrid(client, names, pool, ahead=2 * workers), context)
+        finally:
+            pool.shutdown(cancel_futures=True)

@@ -1,0 +1,24 @@
+"""The ServerApp: the same one in the simulator, on Ray and behind a SuperLink."""
+
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+from fewface.hardware import torch_threads
+from fewface.server.exchange import Exchange
+from fewface.server.folder import RunFolder
+from fewface.server.rounds import OnRound, run_rounds
+
+
+def make_server_app(on_round: OnRound = lambda record, state: None) -> ServerApp:
+    """The run config gives `folder`, a run that has begun, and `live`, true if the clients are real devices."""
+    app = ServerApp()
+
+    @app.main()
+    def _(grid: Grid, context: Context) -> None:
+        folder = RunFolder(str(context.run_config["folder"]))
+        state = folder.resume()
+        exchange = Exchange(grid, state.recipe.transport, live=bool(context.run_config["live"]))
+        with torch_threads(1):
+            run_rounds(exchange, folder, state, on_round)
+
+    return app

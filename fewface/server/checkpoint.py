@@ -1,0 +1,59 @@
+"""All that the server needs to go on from the end of a round."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from fewface.models.file import ModelInfo, StoredModel, Weights, read_tensors, write_tensors
+from fewface.models.network import without_parts
+from fewface.recipe import Recipe
+
+
+@dataclass
+class Checkpoint:
+    recipe: Recipe
+    # Digests of the faces and of the starting weights, which tell this run from any other.
+    origin: dict[str, str]
+    model: StoredModel
+    round: int = 0
+    moments: Weights = field(default_factory=dict)
+    # The weights at the end of each stage that asked for a snapshot.
+    snapshots: dict[str, Weights] = field(default_factory=dict)
+    # Parts that still hold their random weights. The finished model leaves them out.
+    untrained: list[str] = field(default_factory=list)
+    # What one round passes to the next, as JSON: the median update's size, for one.
+    memory: dict[str, Any] = field(default_factory=dict)
+
+    def save(self, path: Path) -> None:
+        groups = {"model": self.model.tensors(), "moments": self.moments}
+        groups |= {f"snapshot-{stage}": weights for stage, weights in self.snapshots.items()}
+        header = {
+            "recipe": self.recipe.model_dump(mode="json"),
+            "origin": self.origin,
+            "info": self.model.info.model_dump(mode="json"),
+            "round": self.round,
+            "untrained": self.untrained,
+            "memory": self.memory,
+        }
+        tensors = {f"{group}:{name}": v for group, each in groups.items() for name, v in each.items()}
+        write_tensors(path, tensors, header)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        tensors, header = read_tensors(path)
+        groups: dict[str, Weights] = {}
+        for key, values in tensors.items():
+            group, _, name = key.partition(":")
+            groups.setdefault(group, {})[name] = values
+        return cls(
+            recipe=Recipe.parse(header.pop("recipe"), str(path)),
+            model=StoredModel.from_tensors(
+                ModelInfo.parse(header.pop("info"), str(path)), groups.pop("model")
+            ),
+            moments=groups.pop("moments", {}),
+            snapshots={group.removeprefix("snapshot-"): weights for group, weights in groups.items()},
+            **header,
+        )
+
+    def trained_model(self) -> StoredModel:
+        return without_parts(self.model, self.untrained)

@@ -1,0 +1,53 @@
+"""Decoding and checking a reply. Whatever a client sends, the round goes on."""
+
+import math
+import re
+
+import torch
+from flwr.app import Message
+
+from fewface.messages import Update
+from fewface.models.file import Weights
+from fewface.refusals import Refusal
+
+MAX_METRICS = 32
+MAX_SCALAR = 1e12
+
+
+class Unusable(Exception):
+    """The message says why, in the server's own words: nothing that a client wrote is repeated."""
+
+
+def read_update(reply: Message | None, model: Weights) -> Update:
+    if reply is None:
+        raise Unusable("it missed the deadline")
+    if reply.has_error():
+        known = reply.error.code in list(Refusal)
+        raise Unusable(Refusal(reply.error.code).reason if known else "it went offline or crashed")
+    try:
+        update = Update.from_content(reply.content)
+    except Exception as error:  # bytes from outside can fail in any way
+        raise Unusable("its reply could not be decoded") from error
+    _check_changes(update.changes, model)
+    _check_scalars(update)
+    return update
+
+
+def _check_changes(changes: Weights, model: Weights) -> None:
+    for name, change in changes.items():
+        if name not in model:
+            raise Unusable("its update has a tensor that the model lacks")
+        if change.shape != model[name].shape or change.dtype != torch.float32:
+            raise Unusable(f"its update to {name} has the wrong shape or type")
+        # The norm also catches values that are finite but would overflow.
+        if not math.isfinite(torch.linalg.vector_norm(change)):
+            raise Unusable(f"its update to {name} is not finite")
+
+
+def _check_scalars(update: Update) -> None:
+    if not 0 < update.faces < MAX_SCALAR:
+        raise Unusable("its count of faces is not a positive number")
+    if len(update.metrics) > MAX_METRICS or not all(re.fullmatch(r"[\w-]{1,64}", n) for n in update.metrics):
+        raise Unusable("its metrics are malformed")
+    if not all(abs(value) < MAX_SCALAR for value in update.metrics.values()):
+        raise Unusable("its metrics are not finite")

@@ -1,0 +1,109 @@
+"""All that is decided before the first round: the faces, who holds them, and the starting model."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fewface.errors import UserError
+from fewface.faces.classes import fold_all
+from fewface.faces.container import Faces, fingerprint
+from fewface.fewshot.head import Head
+from fewface.models.file import ModelInfo, StoredModel, Training
+from fewface.progress import note
+from fewface.readers import read_faces
+from fewface.recipe import Recipe
+from fewface.server.checkpoint import Checkpoint
+from fewface.server.start import base_model, check_methods, first_checkpoint
+from fewface.simulations.partition import Clients, check_held_out, hide_labels, partition
+
+Source = str | Path | Faces
+
+NOT_CLASSES = ("votes_unknown", "votes_not_a_face")
+
+
+@dataclass(frozen=True)
+class Plan:
+    # Every split with its true labels, for scoring alone.
+    faces: Faces
+    # The train split as clients see it. `clients` holds rows of this.
+    train: Faces
+    clients: Clients
+    start: Checkpoint
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.start.recipe
+
+
+def make_plan(recipe: Recipe, sources: Sequence[Source], read: Callable[..., Faces] = read_faces) -> Plan:
+    recipe = check_methods(recipe)
+    if recipe.head:
+        Head.named(recipe.head)
+    base = base_model(recipe)
+    faces = Faces.join([_read(source, base.info, read) for source in sources])
+    if recipe.labels.column:
+        faces = faces.labelled_by(recipe.labels.column)
+    check_held_out(faces, recipe.labels)
+
+    train = faces.split("train")
+    if not len(train):
+        raise UserError(f"The data has no train split, only {', '.join(faces.names('split'))}. Add one.")
+    clients = partition(train, recipe.partition, recipe.seed)
+    train = hide_labels(train, clients, recipe.labels, recipe.seed)
+    classes = _choose_classes(recipe, train)
+    recipe = recipe.model_copy(update={"classes": classes, "units": recipe.units or train.units})
+
+    prints = train.fingerprints()
+    training = Training(
+        data=recipe.data_name or f"faces {hashlib.sha256(np.sort(prints)).hexdigest()[:8]}",
+        faces=len(train),
+        labelled=int(np.isin(train.text("label"), classes).sum()),
+        classes=classes,
+    )
+    start = first_checkpoint(recipe, base, training, _seen(base, train, prints), _digest(train, prints))
+    return Plan(faces, train, clients, start)
+
+
+def _read(source: Source, info: ModelInfo, read: Callable[..., Faces]) -> Faces:
+    if not isinstance(source, Faces):
+        return read(source, size=info.size, colour=info.colour)
+    if source.images.shape[1:] != (3 if info.colour else 1, info.size, info.size):
+        raise UserError(
+            f"These faces have the shape {tuple(source.images.shape[1:])}, which the model does not take. "
+            f"Read them with size={info.size}, colour={info.colour}."
+        )
+    return source
+
+
+def _choose_classes(recipe: Recipe, train: Faces) -> list[str]:
+    voted = [name for name in train.columns if name.startswith("votes_") and name not in NOT_CLASSES]
+    labelled = {*train.classes, *train.names("clip_label")}
+    found = sorted(labelled or (name.removeprefix("votes_") for name in voted))
+    classes = fold_all(recipe.classes) or found
+    if ignored := [name for name in found if name not in classes]:
+        note(
+            f"These are not among the recipe's classes, so their names are not learned: {', '.join(ignored)}."
+        )
+    return [name for name in classes if name not in fold_all(recipe.labels.hold_out)]
+
+
+def _seen(base: StoredModel, train: Faces, prints: np.ndarray) -> dict[str, Tensor]:
+    new = {"faces": prints, "people": fingerprint([name.encode() for name in train.names("subject")])}
+    nothing = torch.empty(0, dtype=torch.int64)
+    return {
+        kind: torch.cat([base.seen.get(kind, nothing), torch.from_numpy(new[kind])]).unique() for kind in new
+    }
+
+
+def _digest(train: Faces, prints: np.ndarray) -> str:
+    """Changes with anything that training can see, and not with where the files lie."""
+    digest = hashlib.sha256(prints)
+    for name in sorted(train.columns.keys() - {"path"}):
+        digest.update(json.dumps([name, train.columns[name].tolist()]).encode())
+    return digest.hexdigest()

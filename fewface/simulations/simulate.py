@@ -1,0 +1,181 @@
+"""`simulate`: a whole federation on one machine, from data to a scored model."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import chain, count
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fewface import __version__
+from fewface.client.app import make_client_app
+from fewface.errors import UserError, unknown
+from fewface.faces.container import Faces
+from fewface.files import write_atomically
+from fewface.hardware import choose_device, count_cores
+from fewface.models.file import StoredModel
+from fewface.progress import Advance, note, progress
+from fewface.readers import read_faces
+from fewface.recipe import Recipe
+from fewface.runtime.local import run_locally
+from fewface.server.app import make_server_app
+from fewface.server.checkpoint import Checkpoint
+from fewface.server.folder import Record, RunFolder
+from fewface.server.rounds import OnRound
+from fewface.simulations.clients import SimulatedClients
+from fewface.simulations.cookbook import load_recipe
+from fewface.simulations.plan import Plan, Source, make_plan
+from fewface.simulations.scoring import RunScorer, describe
+
+DEMO_FACES = Path(__file__).parent / "demo" / "faces.parquet"
+DEMO_NAME = "the bundled demo faces, which are rendered and show no real person"
+ENGINES = {"local": run_locally}
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run. It can be given wherever a model or a path is wanted."""
+
+    path: Path
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        return json.loads(RunFolder(self.path).summary.read_text())
+
+    def __str__(self) -> str:
+        summary = self.summary
+        heading = (
+            f"{len(summary['partition'])} clients trained for {summary['rounds']} rounds "
+            f"in {summary['seconds']:.0f} s on {summary['data']}."
+        )
+        return "\n".join([heading, describe(summary["before"], summary["after"]), f"Saved in {self.path}"])
+
+
+def plan_simulation(
+    recipe: str | Path | Recipe | None = None,
+    data: Source | Sequence[Source] | None = None,
+    *,
+    seed: int | None = None,
+    label: str | None = None,
+    overrides: Iterable[str] = (),
+    cropped: bool | None = None,
+    largest_face: bool = False,
+) -> Plan:
+    given = {"seed": seed, "labels.column": label, "data_name": DEMO_NAME if data is None else None}
+    settings = [f"{key}={json.dumps(value)}" for key, value in given.items() if value is not None]
+    loaded = load_recipe(recipe or ("demo" if data is None else "default"), [*overrides, *settings])
+    return make_plan(loaded, _sources(data), partial(read_faces, cropped=cropped, largest_face=largest_face))
+
+
+def simulate(
+    recipe: str | Path | Recipe | None = None,
+    data: Source | Sequence[Source] | None = None,
+    *,
+    out: str | Path | None = None,
+    seed: int | None = None,
+    label: str | None = None,
+    overrides: Iterable[str] = (),
+    cropped: bool | None = None,
+    largest_face: bool = False,
+    engine: str = "local",
+    workers: int | None = None,
+    device: str = "auto",
+) -> Run:
+    """Train a federation and score it. The same call resumes a run that was stopped.
+
+    With no `data` this runs the `demo` recipe on the bundled faces; with `data`, `default`.
+    Each of `overrides` is `key=value`, as `--set` takes it.
+    """
+    if engine not in ENGINES:
+        raise unknown("engine", engine, ENGINES)
+    if workers is not None and workers < 1:
+        raise UserError(f"There cannot be {workers} workers. Give 1 or more, or leave it out for one a core.")
+    hardware = choose_device(device)
+    plan = plan_simulation(
+        recipe, data, seed=seed, label=label, overrides=overrides, cropped=cropped, largest_face=largest_face
+    )
+    name = run_name(recipe, data)
+    folder = RunFolder(out) if out else _free_folder(name, plan.start)
+    scorer = RunScorer(plan.recipe, plan.faces, hardware)
+    before = scorer.final(plan.start.trained_model())
+    with folder.begin(plan.start) as done:
+        _announce(plan, folder, done, hardware)
+        clients = SimulatedClients(plan.recipe, plan.train, plan.clients, folder.path, hardware)
+        with progress("Round", plan.recipe.rounds, done) as advance:
+            server = make_server_app(_watch(plan.recipe, scorer, advance))
+            workers = workers or (count_cores() if hardware.type == "cpu" else 1)
+            ENGINES[engine](server, make_client_app(clients), list(plan.clients), folder.path, workers)
+        model = StoredModel.read(folder.model)
+        scores = {"before": before, "after": scorer.final(model), "portrait": scorer.portrait(model)}
+        summary = _summarise(plan, folder.records()) | {"recipe": name} | scores
+        write_atomically(folder.summary, json.dumps(summary, indent=1))
+    return Run(folder.path)
+
+
+def run_name(recipe: str | Path | Recipe | None, data: object) -> str:
+    return (
+        "run" if isinstance(recipe, Recipe) else Path(recipe or ("demo" if data is None else "default")).stem
+    )
+
+
+def _sources(data: Source | Sequence[Source] | None) -> Sequence[Source]:
+    return [DEMO_FACES] if data is None else [data] if isinstance(data, str | Path | Faces) else data
+
+
+def _free_folder(name: str, start: Checkpoint) -> RunFolder:
+    """The first of runs/NAME, runs/NAME-2... that is empty or holds this very run."""
+    folders = (RunFolder(Path("runs") / each) for each in chain([name], (f"{name}-{n}" for n in count(2))))
+    return next(folder for folder in folders if not folder.conflict(start))
+
+
+def _announce(plan: Plan, folder: RunFolder, done: int, device: torch.device) -> None:
+    training = plan.start.model.info.trained_on[-1]
+    note(
+        f"{len(plan.clients)} clients hold {training.faces:,} faces, {training.labelled:,} of them labelled "
+        f"with {len(plan.recipe.classes)} classes. Training on {device}, into {folder.path}."
+    )
+    if done:
+        note(f"Resuming after round {done} of {plan.recipe.rounds}.")
+
+
+def _watch(recipe: Recipe, scorer: RunScorer, advance: Advance) -> OnRound:
+    checks, rounds = recipe.evaluation.checks, recipe.rounds
+
+    def on_round(record: Record, state: Checkpoint) -> None:
+        if state.round * checks // rounds > (state.round - 1) * checks // rounds:
+            record["validation"] = scorer.check(state.trained_model())
+        losses = (f"{k.removeprefix('loss_')} {v:.3f}" for k, v in record["metrics"].items() if "loss_" in k)
+        advance(detail=f"{record['stage']}: {', '.join(losses)}")
+
+    return on_round
+
+
+def _summarise(plan: Plan, records: list[Record]) -> dict[str, Any]:
+    visible, true = plan.train.text("label"), plan.faces.text("label")[plan.faces.in_split("train")]
+    partition = {
+        name: {"faces": len(rows), "labelled": _tally(visible[rows]), "classes": _tally(true[rows])}
+        for name, rows in plan.clients.items()
+    }
+    totals = {
+        key: sum(record[key] for record in records) for key in ("seconds", "passes", "bytes_up", "bytes_down")
+    }
+    return {
+        "format": 1,
+        "version": __version__,
+        "data": plan.start.model.info.trained_on[-1].data,
+        "seed": plan.recipe.seed,
+        "rounds": len(records),
+        **totals,
+        "partition": partition,
+    }
+
+
+def _tally(labels: Iterable[str]) -> dict[str, int]:
+    return dict(sorted(Counter(filter(None, labels)).items()))
