@@ -37,7 +37,7 @@ class Task:
             "index": self.round.index,
         }
         models = {"weights": self.weights} | ({"teacher": self.teacher} if self.teacher else {})
-        arrays = {name: _to_array(each, self.recipe.transport.compress) for name, each in models.items()}
+        arrays = {name: to_array(each, self.recipe.transport.compress) for name, each in models.items()}
         return RecordDict({"task": ConfigRecord(settings), "arrays": ArrayRecord(arrays)})  # type: ignore[arg-type]
 
     @classmethod
@@ -70,7 +70,7 @@ class Update:
     def to_content(self, compress: bool) -> RecordDict:
         return RecordDict(
             {
-                "arrays": ArrayRecord({"changes": _to_array(self.changes, compress)}),
+                "arrays": ArrayRecord({"changes": to_array(self.changes, compress)}),
                 "metrics": MetricRecord({**self.metrics, "faces": self.faces}),
             }
         )
@@ -85,7 +85,7 @@ def count_bytes(content: RecordDict) -> int:
     return sum(len(array.data) for record in content.array_records.values() for array in record.values())
 
 
-def _to_array(tensors: Weights, compress: bool) -> Array:
+def to_array(tensors: Weights, compress: bool) -> Array:
     # One array for all tensors, since Flower makes several requests for each.
     data = pack(tensors, compress)
     return Array(dtype="uint8", shape=(len(data),), stype="safetensors", data=data)
