@@ -12,8 +12,6 @@ from fewface.fewshot.head import Head, Support
 from fewface.models.encoder import Features
 from fewface.objective import Batch, Client, Objective
 
-IMPOSSIBLE = -1e4
-
 
 class Episodic(Objective):
     """Trains the encoder through a head. Every episode has way x (shot + query) faces.
@@ -54,7 +52,6 @@ class Episodic(Objective):
         rows = torch.cat([support_rows, query_rows])
         return {
             "images": augment(self.client.pixels(rows), generator, self.settings.strength),
-            "rows": rows,
             "members": F.one_hot(support_labels, self.way).float(),
             "answers": query_labels,
         }
@@ -73,8 +70,7 @@ class Episodic(Objective):
 
     def logits(self, support: Support, queries: Tensor) -> Tensor:
         """[Q, way], with classes that the episode lacks ruled out."""
-        logits = self.head.score(self.head.fit(support), queries)[0]
-        return logits.masked_fill(support.counts == 0, IMPOSSIBLE)
+        return support.rule_out(self.head.score(self.head.fit(support), queries))[0]
 
     def loss(self, features: Features, batch: Batch) -> Tensor:
         return F.cross_entropy(self.logits(*self.episode(features, batch)), batch["answers"])

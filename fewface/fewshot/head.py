@@ -12,6 +12,7 @@ from fewface.models.encoder import Features
 from fewface.models.network import Network
 
 DEFAULT_HEAD = "prototypical"
+IMPOSSIBLE = -1e4
 
 # All that a head keeps of its support: float tensors whose first axis is the episode.
 Fitted = dict[str, Tensor]
@@ -37,6 +38,21 @@ class Support(NamedTuple):
     def means(self) -> Tensor:
         """Each class's mean face, [episodes, way, ...]. Zero for a class with no faces."""
         return (self.shares.mT @ self.faces.flatten(2)).unflatten(2, self.faces.shape[2:])
+
+    def centred(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """`values` [episodes, N, D] ready for least squares with every class weighing alike, and their mean."""
+        weights = self.shares.sum(2, keepdim=True)
+        weights = weights / weights.sum(1, keepdim=True)
+        mean = weights.mT @ values
+        return (weights * self.members.sum((1, 2), keepdim=True)).sqrt() * (values - mean), mean
+
+    def rule_out(self, logits: Tensor) -> Tensor:
+        """`logits` [episodes, Q, way], with no chance left for a class that has no faces."""
+        return logits.masked_fill(self.counts[:, None] == 0, IMPOSSIBLE)
+
+    def cross_entropy(self, logits: Tensor) -> Tensor:
+        """[episodes]: of the support's own `logits` [episodes, N, way], with every class weighing alike."""
+        return -(self.shares * self.rule_out(logits).log_softmax(-1)).sum((1, 2)) / self.shares.sum((1, 2))
 
 
 class Head(Method):
@@ -94,6 +110,11 @@ def choose_head(network: Network, name: str | None = None) -> Head:
     """The head called `name`, else the one that the model was trained for, else the default."""
     if name is None:
         own = network.info.head
+        if own and own not in Head.choices():
+            raise UserError(
+                f"This model was trained for the head '{own}', which is not built in. "
+                f"Load its file with --plugin, or choose one of these with --head: {', '.join(Head.choices())}."
+            )
         # A model that has yet to be trained for its head still needs one.
         name = own if own and Head.named(own).suits(network) else DEFAULT_HEAD
     head = Head.named(name)

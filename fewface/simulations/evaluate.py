@@ -18,7 +18,7 @@ from fewface.inference.model import Model, load
 from fewface.methods import load_plugins
 from fewface.models.file import StoredModel
 from fewface.readers import read_faces
-from fewface.recipe import Names, _as_list
+from fewface.recipe import Names, as_list
 from fewface.settings import Settings
 from fewface.simulations.exam import Candidate, Exam, Result
 from fewface.simulations.protocol import unmixed_classes
@@ -28,7 +28,7 @@ AnyModel = str | Path | StoredModel | Model
 
 class Request(Settings):
     way: Annotated[int, Field(ge=2)] | None
-    shot: Annotated[list[PositiveInt], BeforeValidator(_as_list), Field(min_length=1)]
+    shot: Annotated[list[PositiveInt], BeforeValidator(as_list), Field(min_length=1)]
     query: PositiveInt | None
     episodes: int = Field(ge=2, le=1_000_000)
     classes: Names
