@@ -22,7 +22,9 @@ class Floor(Settings):
             bounds = f"floor.min_lr and floor.max_lr allow {self.min_lr:g} to {self.max_lr:g}"
             raise Refused(Refusal.TOO_REVEALING, f"The round's learning rate is {lr:g}; {bounds}.")
         if lr * weight_decay > 0.1:
-            raise Refused(Refusal.TOO_REVEALING, "The round's weight decay would wipe all but its last steps.")
+            raise Refused(
+                Refusal.TOO_REVEALING, "The round's weight decay would wipe all but its last steps."
+            )
 
     def check_batch(self, objective: str, images: int) -> None:
         if images < self.batch:

@@ -18,6 +18,7 @@ class Refusal(IntEnum):
     DISK_FULL = 109
     BAD_DATA = 110
     BUDGET_SPENT = 111
+    BAD_REPLY = 112
 
     @property
     def reason(self) -> str:
@@ -37,7 +38,13 @@ _REASONS = {
     Refusal.DISK_FULL: "its disk is full",
     Refusal.BAD_DATA: "it cannot read its data or its own files; see its log",
     Refusal.BUDGET_SPENT: "its privacy budget is spent",
+    Refusal.BAD_REPLY: "its reply was too large or malformed",
 }
+
+
+def explain(code: int) -> str:
+    """Any error's number in our own words. What a client wrote beside it is never repeated."""
+    return Refusal(code).reason if code in _REASONS else "it went offline or crashed"
 
 
 class Refused(Exception):

@@ -1,0 +1,83 @@
+"""fewface server ..."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from fewface.cli.options import Overrides
+
+app = Typer(help="Set up and run a federation's server.", rich_markup_mode=None)
+
+Folder = Annotated[Path, Argument(metavar="DIR", help="The server's folder.")]
+Name = Annotated[str, Argument(metavar="NAME", help="The device's name.")]
+
+
+@app.command()
+def init(
+    folder: Folder,
+    host: Annotated[str, Option(help="The name or address by which devices reach this machine.")],
+    port: Annotated[int, Option(help="The one port that the server opens.")] = 9092,
+) -> None:
+    """Create a server's folder, with its certificates."""
+    from fewface.runtime.server_folder import ServerFolder
+
+    address = ServerFolder.create(folder, host, port).settings.address
+    print(f"{folder} is the server at {address}. Next: fewface server invite {folder} NAME --out FILE")
+
+
+@app.command()
+def invite(
+    folder: Folder, name: Name, out: Annotated[Path, Option(metavar="FILE", help="Where to write it.")]
+) -> None:
+    """Write the one file that a device needs in order to join."""
+    from fewface.runtime.server_folder import ServerFolder
+
+    ServerFolder(folder).invite(name, out.expanduser())
+    print(f"{out} holds the private key of {name}. Move it to that device by a safe route, and run there:")
+    print(f"fewface client run {out.name} --data DATA")
+
+
+@app.command()
+def run(
+    folder: Folder,
+    recipe: Annotated[str, Argument(metavar="[RECIPE]", help="A bundled name or a YAML file.")] = "continue",
+    overrides: Overrides = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="The run's folder.  [default: DIR/run]")] = None,
+    wait: Annotated[
+        float,
+        Option(min=0, help="Start without the missing devices once none has come for this many seconds."),
+    ] = 30,
+    listen: Annotated[str | None, Option(metavar="ADDRESS", help="Listen on this interface alone.")] = None,
+) -> None:
+    """Train with the invited devices. The same command resumes a run that was stopped."""
+    from fewface.cli.stopping import stopping_cleanly
+    from fewface.runtime.server_folder import ServerFolder
+
+    server = ServerFolder(folder)
+    with stopping_cleanly("Stopped. The same command resumes from the last finished round."):
+        from fewface.runtime.serve import serve
+        from fewface.simulations.cookbook import load_recipe
+
+        out = out.expanduser() if out else server.path / "run"
+        print(f"Final model: {serve(server, load_recipe(recipe, overrides or ()), out, wait, listen)}")
+
+
+@app.command()
+def status(folder: Folder, as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
+    """Show the run's progress, and each device's part in it."""
+    from fewface.runtime.server_folder import ServerFolder
+    from fewface.runtime.status import render, summarise
+
+    summary = summarise(ServerFolder(folder))
+    print(json.dumps(summary, indent=2) if as_json else render(summary))
+
+
+@app.command()
+def revoke(folder: Folder, name: Name) -> None:
+    """Refuse a device's key from now on, in a running server too."""
+    from fewface.runtime.server_folder import ServerFolder
+
+    ServerFolder(folder).revoke(name)
+    print(f"{name} is revoked. What it has taught the model stays in the model.")

@@ -1,0 +1,76 @@
+"""The audit log: a line for each message, read from the message itself and written before it leaves."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import safetensors
+from flwr.app import Message
+
+from fewface.documents import FORMAT
+from fewface.refusals import Refusal
+
+Entry = dict[str, Any]
+
+
+def plain(text: str) -> str:
+    """A server's words, made safe for a terminal."""
+    return "".join(letter if letter.isprintable() else "?" for letter in text[:2000])
+
+
+def describe(reply: Message, size: int) -> Entry:
+    entry: Entry = {
+        "format": FORMAT,
+        "time": datetime.now(UTC).isoformat(timespec="seconds"),
+        "round": reply.metadata.group_id[:20],
+        "bytes": size,
+        "refusal": reply.error.code if reply.has_error() else None,
+        "tensors": {},
+        "metrics": {},
+    }
+    if reply.has_content():
+        for record in reply.content.array_records.values():
+            for array in record.values():
+                tensors = sorted(safetensors.deserialize(array.data), key=lambda each: each[0])
+                entry["tensors"] |= {name: tensor["shape"] for name, tensor in tensors}
+        for scalars in (*reply.content.metric_records.values(), *reply.content.config_records.values()):
+            entry["metrics"] |= scalars
+    return entry
+
+
+def append(path: Path, entries: list[Entry]) -> None:
+    # Each entry starts its own line, so one that a full disk cut short cannot spoil the next.
+    with path.open("a") as file:
+        file.write("".join(f"\n{json.dumps(entry)}" for entry in entries))
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def read(path: Path) -> Iterator[Entry]:
+    if path.exists():
+        with path.open() as file:
+            for line in file:
+                with suppress(ValueError):
+                    yield json.loads(line)
+
+
+def headline(entry: Entry) -> str:
+    if entry["refusal"] is not None:
+        return f"sent only the code {entry['refusal']} ({Refusal(entry['refusal']).reason})"
+    metrics = "".join(f", {name} {value:.4g}" for name, value in entry["metrics"].items())
+    return plain(f"sent {entry['bytes']:,} bytes: {len(entry['tensors'])} tensors{metrics}")
+
+
+def render(entries: Iterator[Entry]) -> Iterator[str]:
+    listed = None
+    for entry in entries:
+        yield f"{entry['time']}  round {plain(entry['round'])}  {headline(entry)}"
+        if entry["tensors"] == listed:
+            yield "    the same tensors and shapes as last listed"
+        elif entry["tensors"]:
+            listed = entry["tensors"]
+            yield from (f"    {plain(name)} {shape}" for name, shape in listed.items())

@@ -1,0 +1,41 @@
+"""A run's last exchange: the finished model to each device, and the device's own score of it back."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from flwr.app import ArrayRecord, ConfigRecord, MetricRecord, RecordDict
+
+from fewface.codec import unpack
+from fewface.messages import to_array
+from fewface.models.file import ModelInfo, StoredModel
+
+
+@dataclass(frozen=True)
+class Final:
+    model: StoredModel
+    wants_score: bool
+
+    def to_content(self) -> RecordDict:
+        settings = {
+            "model": self.model.info.model_dump_json(exclude={"trained_on"}),
+            "score": self.wants_score,
+        }
+        weights = ArrayRecord({"weights": to_array(self.model.weights, compress=False)})
+        return RecordDict({"final": ConfigRecord(settings), "arrays": weights})  # type: ignore[arg-type]
+
+    @classmethod
+    def from_content(cls, content: RecordDict) -> Self:
+        settings = content.config_records["final"]
+        info = ModelInfo.model_validate_json(str(settings["model"]))
+        weights = unpack(content.array_records["arrays"]["weights"].data)
+        return cls(StoredModel(info, weights), settings["score"] is True)
+
+
+def score_to_content(accuracy: float | None) -> RecordDict:
+    return RecordDict({"metrics": MetricRecord({} if accuracy is None else {"accuracy": accuracy})})
+
+
+def score_from_content(content: RecordDict) -> float | None:
+    """A percentage, or None for anything else that a device may have sent."""
+    accuracy = content.metric_records.get("metrics", MetricRecord()).get("accuracy")
+    return accuracy if isinstance(accuracy, float) and 0 <= accuracy <= 100 else None

@@ -1,0 +1,122 @@
+"""The device's store: all that fewface keeps on a device, in one folder that only its owner can read."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from filelock import FileLock, Timeout
+
+from fewface.client.policy import Policy
+from fewface.documents import Document
+from fewface.errors import UserError
+from fewface.files import write_atomically
+
+HOME_VARIABLE = "FEWFACE_HOME"
+
+
+class Source(Document):
+    """Where a device's faces are, and how to read them."""
+
+    kind = "record of the data"
+    remedy = "Delete it, and give --data."
+
+    data: Path
+    label: str | None = None
+    cropped: bool | None = None
+    largest_face: bool = False
+
+
+class Forgotten(Document):
+    kind = "list of forgotten subjects"
+    remedy = "Delete it, and run `fewface client forget` again for each of them."
+
+    subjects: list[str] = []
+
+
+@dataclass(frozen=True)
+class Store:
+    path: Path
+
+    @classmethod
+    def named(cls, name: str) -> Self:
+        state = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state")
+        return cls(Path(os.environ.get(HOME_VARIABLE) or state / "fewface").expanduser().absolute() / name)
+
+    @property
+    def latest(self) -> Path:
+        """Named so that the store itself can be given as a MODEL."""
+        return self.path / "model.safetensors"
+
+    @property
+    def final(self) -> Path:
+        return self.path / "final.safetensors"
+
+    @property
+    def audit(self) -> Path:
+        return self.path / "audit.jsonl"
+
+    @property
+    def policy_file(self) -> Path:
+        return self.path / "policy.yaml"
+
+    @property
+    def cache(self) -> Path:
+        return self.path / "cache"
+
+    @property
+    def local_state(self) -> Path:
+        return self.path / "state"
+
+    def create(self) -> None:
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not self.policy_file.exists():
+            write_atomically(self.policy_file, Policy.template())
+
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        """One running client to a store."""
+        self.create()
+        try:
+            lock = FileLock(self.path / ".run.lock").acquire(timeout=0)
+        except Timeout:
+            raise UserError(
+                f"This device's client is already running (in {self.path}). Stop it first."
+            ) from None
+        with lock:
+            for partial in self.path.glob(".*.partial"):
+                partial.unlink()
+            yield
+
+    def using_faces(self) -> FileLock:
+        """Held while anything is derived from the faces, so that `forget` comes before or after, never between."""
+        return FileLock(self.path / ".faces.lock")
+
+    def policy(self, other: Path | None = None) -> Policy:
+        self.create()
+        return Policy.read(other or self.policy_file)
+
+    def source(self) -> Source | None:
+        """That of the last run."""
+        path = self.path / "source.json"
+        return Source.read(path) if path.exists() else None
+
+    def remember(self, source: Source) -> None:
+        if source != self.source():
+            source.write(self.path / "source.json")
+
+    def forgotten(self) -> list[str]:
+        return Forgotten.read_if_any(self.path / "forgotten.json").subjects
+
+    def forget(self, subject: str) -> None:
+        """Crops and local weights mix all subjects, so all go. The next round makes them anew without this one."""
+        self.create()
+        with self.using_faces():
+            subjects = sorted({*self.forgotten(), subject.strip().casefold()})
+            for derived in (self.cache, self.local_state):
+                if derived.exists():
+                    shutil.rmtree(derived)
+            Forgotten(subjects=subjects).write(self.path / "forgotten.json")

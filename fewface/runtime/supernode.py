@@ -1,0 +1,73 @@
+"""Flower's SuperNode, as a child process that hands each message to its parent.
+
+In `process` isolation the node runs nothing itself, so the server's bundle is never installed.
+Its Runtime API is not served either: a device listens on no port.
+"""
+
+import logging
+import os
+from collections.abc import Sequence
+from multiprocessing.connection import Connection
+from typing import Any
+
+from flwr.app import Message
+from flwr.app.message import remove_content_from_message
+from flwr.common.constant import ISOLATION_MODE_PROCESS
+from flwr.supercore.object_store import ObjectStoreFactory
+from flwr.supernode.nodestate import NodeStateFactory
+from flwr.supernode.nodestate.in_memory_nodestate import InMemoryNodeState
+from flwr.supernode.start_client_internal import start_client_internal
+
+from fewface.runtime import wire
+from fewface.runtime.certificates import load_key
+from fewface.runtime.children import SIGNAL, allow_only
+from fewface.runtime.invite import Invite
+
+# After this many seconds without an answer the node ends, and its parent finds out why.
+PATIENCE = 15
+
+
+class Relay(InMemoryNodeState):
+    """When the node looks for a reply, this fetches it from the parent; once it is sent, this signals."""
+
+    def __init__(self, objects: ObjectStoreFactory, pipe: Connection, limit: int) -> None:
+        super().__init__(objects.store())
+        self.pipe, self.limit = pipe, limit
+
+    def get_messages_legacy(self, **filters: Any) -> Sequence[Message]:  # type: ignore[override]
+        store = self.object_store
+        for header in super().get_messages_legacy(is_reply=False):
+            root = header.metadata.message_id
+            parts = wire.stored_parts(store.get_object_tree(root), store)
+            store.clear()
+            self.pipe.send_bytes(wire.to_bytes(wire.assemble(root, parts, self.limit)))
+            reply = wire.from_bytes(self.pipe.recv_bytes())
+            wire.deposit(reply, store)
+            self.store_message(remove_content_from_message(reply))
+        return super().get_messages_legacy(**filters)
+
+    def delete_messages(self, *, message_ids: Sequence[str] | None = None) -> None:
+        super().delete_messages(message_ids=message_ids)
+        self.pipe.send_bytes(SIGNAL)
+
+
+def main(pipe: Connection, invite: dict[str, Any], limit: int) -> None:
+    server = Invite(**invite)
+    allow_only((server.host, server.port))
+    logging.getLogger("flwr").disabled = True  # it would print the server's text as it came
+    states = NodeStateFactory(ObjectStoreFactory())
+    states.state_instance = Relay(states.objectstore_factory, pipe, limit)
+    key = load_key(server.key)
+    try:
+        start_client_internal(
+            state_factory=states,
+            server_address=server.address,
+            node_config={},
+            root_certificates=server.authority.encode(),
+            insecure=False,
+            authentication_keys=(key, key.public_key()),
+            max_wait_time=PATIENCE,
+            isolation=ISOLATION_MODE_PROCESS,
+        )
+    finally:
+        os._exit(0)  # Flower's threads would wait for the network

@@ -1,0 +1,145 @@
+"""`client run`: passes messages between the node, which has the network, and the executor, which has the faces.
+
+It bounds each round's time and memory, audits each reply, and restarts either child. It does not load torch.
+"""
+
+import math
+import time
+from pathlib import Path
+
+from flwr.app import Error, Message, MessageType
+
+from fewface.client import audit
+from fewface.client.policy import Policy
+from fewface.client.store import Source
+from fewface.progress import note
+from fewface.refusals import Refusal, Refused
+from fewface.runtime import wire
+from fewface.runtime.children import Child, Gone
+from fewface.runtime.greeting import Unwelcome, greet
+from fewface.runtime.invite import Invite
+
+SECONDS_BETWEEN_GREETINGS = 2
+
+
+class Supervisor:
+    def __init__(self, invite: Invite, source: Source, policy: Policy, device: str) -> None:
+        self.invite, self.source, self.policy, self.device = invite, source, policy, device
+        self.store = invite.store
+        self._executor: Child | None = None
+        self._welcomed = False
+        self._unlogged: list[audit.Entry] = []
+
+    def run(self) -> Path:
+        """Take part until the run is over, and return the final model."""
+        with self.store.claim():
+            try:
+                self._start_executor(first=True)
+                self.store.remember(self.source)
+                note(f"The latest global model is kept at {self.store.latest}")
+                note(f"This device's policy is {self.store.policy_file}")
+                while not self._serve():
+                    time.sleep(SECONDS_BETWEEN_GREETINGS)
+            finally:
+                self._stop_executor()
+        return self.store.final
+
+    def _serve(self) -> bool:
+        """One life of the node. True if the run ended in it."""
+        self._wait_for_welcome()
+        limit = self.policy.megabytes * 1_000_000 // 4
+        node = Child("fewface.runtime.supernode", invite=self.invite.model_dump(), limit=limit)
+        finished = False
+        try:
+            while not finished:
+                if received := node.receive(lambda: self._watch(node)):
+                    reply = self._audit(self._answer(wire.from_bytes(received), node))
+                    finished = reply.metadata.message_type == MessageType.EVALUATE and reply.has_content()
+                    node.send(wire.to_bytes(reply))
+                    node.receive()
+        except Gone:
+            note("The connection to the server ended.")
+        except Refused as refusal:
+            note(f"The server's message was dropped. {refusal}")
+        finally:
+            node.stop()
+        return finished
+
+    def _wait_for_welcome(self) -> None:
+        """Waits out what mends itself. A wrong certificate may be a captive portal's, once we know the invite."""
+        said = None
+        while True:
+            try:
+                greet(self.invite)
+                break
+            except Unwelcome as problem:
+                if problem.check in ("key", "version") or (
+                    problem.check == "certificate" and not self._welcomed
+                ):
+                    raise
+                if problem.check != said:
+                    note(f"{problem} Trying again every few seconds.")
+                said = problem.check
+            time.sleep(SECONDS_BETWEEN_GREETINGS)
+        self._welcomed = True
+        note(f"Connected to {self.invite.address} as {self.invite.name}.")
+
+    def _answer(self, task: Message, node: Child) -> Message:
+        try:
+            executor = self._executor or self._start_executor(first=False)
+            # The server stops waiting when the message expires.
+            deadline = time.monotonic() + min(self.policy.seconds, task.metadata.ttl)
+            executor.send(wire.to_bytes(task))
+            return wire.from_bytes(executor.receive(lambda: self._watch(node, deadline)))
+        except (Gone, Refused) as error:
+            note(str(error) or "The training process ended unexpectedly. It will be started again.")
+            self._stop_executor()
+            code = error.code if isinstance(error, Refused) else Refusal.FAILED
+            return Message(Error(int(code)), reply_to=task)
+
+    def _watch(self, node: Child, deadline: float = math.inf) -> None:
+        if time.monotonic() > deadline:
+            raise Refused(
+                Refusal.TOO_SLOW, "The round outlasted the policy's `seconds` or the server's deadline."
+            )
+        used = node.megabytes + (self._executor.megabytes if self._executor else 0)
+        if used > self.policy.megabytes:
+            raise Refused(
+                Refusal.TOO_LARGE, f"It took {used:,.0f} MB, which is past the policy's `megabytes`."
+            )
+
+    def _audit(self, reply: Message) -> Message:
+        """What may leave. If the log cannot be written, that is a bare code, logged once there is room."""
+        entry = audit.describe(reply, len(wire.to_bytes(reply)))
+        try:
+            audit.append(self.store.audit, [*self._unlogged, entry])
+            self._unlogged.clear()
+        except OSError as error:
+            note(f"The audit log cannot be written ({error.strerror}). Make room in {self.store.path}.")
+            reply = Message(Error(int(Refusal.DISK_FULL)), metadata=reply.metadata)  # type: ignore[call-overload]
+            self._unlogged.append(entry := audit.describe(reply, len(wire.to_bytes(reply))))
+        note(f"Round {audit.plain(entry['round'])}: {audit.headline(entry)}.")
+        return reply
+
+    def _start_executor(self, first: bool) -> Child:
+        self._executor = Child(
+            "fewface.runtime.executor",
+            name=self.invite.name,
+            store=self.store.path,
+            source=self.source.model_dump(),
+            policy=self.policy.model_dump(),
+            device=self.device,
+            first=first,
+        )
+        try:
+            self._executor.receive()
+        except Gone:
+            if first:
+                raise SystemExit(2) from None  # the child has said why
+            raise
+        return self._executor
+
+    def _stop_executor(self) -> None:
+        if self._executor:
+            self._executor.stop()
+        self._executor = None

@@ -1,0 +1,60 @@
+"""Flower messages as bytes, and as the trees of objects that its stores hold."""
+
+import json
+
+from flwr.app import Message
+from flwr.common.serde import message_from_proto, message_to_proto
+from flwr.proto.message_pb2 import Message as ProtoMessage
+from flwr.proto.message_pb2 import ObjectTree
+from flwr.supercore.inflatable.inflatable_object import (
+    get_all_nested_objects,
+    get_object_head_values_from_object_content,
+    get_object_tree,
+    iterate_object_tree,
+    no_object_id_recompute,
+)
+from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
+from flwr.supercore.object_store import ObjectStore
+
+
+def to_bytes(message: Message) -> bytes:
+    return message_to_proto(message).SerializeToString()
+
+
+def from_bytes(data: bytes) -> Message:
+    return message_from_proto(ProtoMessage.FromString(data))
+
+
+def set_id(message: Message, message_id: str) -> None:
+    message.metadata.__dict__["_message_id"] = message_id
+
+
+def deposit(message: Message, store: ObjectStore) -> int:
+    """Give `message` its id and put its objects in `store`, which holds equal ones once. Returns their size."""
+    with no_object_id_recompute():
+        set_id(message, message.object_id)
+        tree, objects = get_object_tree(message), get_all_nested_objects(message)
+        for object_id in store.preregister(message.metadata.run_id, tree):
+            store.put(object_id, objects[object_id].deflate())
+    return sum(map(len, stored_parts(tree, store).values()))
+
+
+def stored_parts(tree: ObjectTree, store: ObjectStore) -> dict[str, bytes]:
+    """Empty for each object that has yet to arrive."""
+    return {part.object_id: store.get(part.object_id) or b"" for part in iterate_object_tree(tree)}
+
+
+def assemble(root: str, parts: dict[str, bytes], limit: int) -> Message:
+    """The message that `parts` make. An array may repeat a chunk, so its size is checked before it is built."""
+    size = 0
+    for part in parts.values():
+        kind, chunks, length = get_object_head_values_from_object_content(part)
+        if kind == "Array":
+            size += sum(len(parts[chunks[index]]) for index in json.loads(part[-length:])["arraychunk_ids"])
+    if size > limit:
+        raise ValueError(f"the message holds {size:,} bytes, past the limit of {limit:,}")
+    message = inflate_object_from_contents(root, parts)
+    if not isinstance(message, Message):
+        raise ValueError("this is not a message")
+    set_id(message, root)
+    return message
