@@ -13,9 +13,13 @@ def uniform(generator: Generator, *shape: int, like: Tensor) -> Tensor:
 
 
 def augment(images: Tensor, generator: Generator, strength: float = 1.0, flip: bool = True) -> Tensor:
-    """Another framing and lighting of `images`, which are floats [N, C, S, S] in [0, 1]."""
-    grid = framing(images, generator, strength, flip)
-    return relight(resample(images, grid), generator, strength)
+    """Another framing, light and focus for `images`, which are floats [N, C, S, S] in [0, 1].
+
+    Above a strength of 0.5, some faces are also partly covered.
+    """
+    views = resample(images, framing(images, generator, strength, flip))
+    views = blur(relight(views, generator, strength), generator, strength)
+    return erase(views, generator, min(strength - 0.5, 0.5)) if strength > 0.5 else views
 
 
 def framing(images: Tensor, generator: Generator, strength: float = 1.0, flip: bool = True) -> Tensor:
@@ -28,7 +32,10 @@ def framing(images: Tensor, generator: Generator, strength: float = 1.0, flip: b
     )
     cos, sin = angle.cos(), angle.sin()
     rows = [across * cos, -scale * sin, strength * 0.12 * x, across * sin, scale * cos, strength * 0.12 * y]
-    return F.affine_grid(torch.stack(rows, 1).view(count, 2, 3), [count, 1, size, size], align_corners=False)
+    axis = (2 * torch.arange(size, device=images.device) + 1) / size - 1
+    points = torch.stack([axis.repeat(size), axis.repeat_interleave(size), axis.new_ones(size * size)])
+    # F.affine_grid gives the same, several times more slowly.
+    return (torch.stack(rows, 1).view(2 * count, 3) @ points).view(count, 2, size, size).permute(0, 2, 3, 1)
 
 
 def resample(images: Tensor, grid: Tensor) -> Tensor:
@@ -41,6 +48,14 @@ def relight(images: Tensor, generator: Generator, strength: float = 1.0) -> Tens
     ramp = torch.linspace(-1, 1, images.shape[-1], device=images.device) * strength * 0.25
     light = (1 + across * ramp) * (1 + down * ramp[:, None])
     return (images.clamp(min=1e-3).log() * torch.exp(strength * 0.4 * gamma)).exp().mul(light).clamp(0, 1)
+
+
+def blur(images: Tensor, generator: Generator, strength: float = 1.0) -> Tensor:
+    """Soften half of the faces, as a low resolution or a poor focus would."""
+    axis = torch.linspace(0, 48, images.shape[-1], device=images.device)
+    gaussian = (-0.5 * (axis[:, None] - axis) ** 2).clamp(min=-30).softmax(1)
+    amount = (strength * uniform(generator, len(images), 1, 1, 1, like=images)).clamp(0, 1)
+    return torch.lerp(images, gaussian @ images @ gaussian.T, amount)
 
 
 def erase(images: Tensor, generator: Generator, share: float = 0.5) -> Tensor:

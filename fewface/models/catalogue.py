@@ -6,7 +6,7 @@ from functools import partial
 from fewface.errors import unknown
 from fewface.models.backbones import ResNet, Timm
 from fewface.models.encoder import Encoder
-from fewface.models.small import Small
+from fewface.models.small import Medium, Small
 
 TIMM = "timm:"
 
@@ -17,6 +17,7 @@ def _resnet(name: str, size: int, colours: int) -> Encoder:
 
 ENCODERS: dict[str, Callable[[int, int], Encoder]] = {
     "small": Small,
+    "medium": Medium,
     "resnet18": partial(_resnet, "resnet18"),
     "resnet50": partial(_resnet, "resnet50"),
 }

@@ -1,4 +1,4 @@
-"""The default encoder: a residual net small enough to train on a device's CPU."""
+"""The built-in encoders: residual nets small enough to train on a device's CPU."""
 
 import torch
 import torch.nn.functional as F
@@ -7,40 +7,63 @@ from torch import Tensor, nn
 from fewface.models.encoder import Encoder, Features
 
 
-def convolution(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
+def convolution(inputs: int, outputs: int, kernel: int = 3, stride: int = 1, pool: bool = False) -> nn.Module:
+    # Pooling comes first, so that the layers after it have a quarter of the work.
     return nn.Sequential(
         nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False),
+        nn.MaxPool2d(2) if pool else nn.Identity(),
         nn.BatchNorm2d(outputs),
         nn.ReLU(inplace=True),
     )
 
 
 class Stage(nn.Module):
-    """Widen, halve the resolution, then add a residual."""
+    """Widen, halve the resolution, then add residuals."""
 
-    def __init__(self, inputs: int, outputs: int) -> None:
+    def __init__(self, inputs: int, outputs: int, depth: int) -> None:
         super().__init__()
-        self.widen = convolution(inputs, outputs)
-        self.residual = convolution(outputs, outputs)
+        self.widen = convolution(inputs, outputs, pool=True)
+        self.residuals = nn.ModuleList(convolution(outputs, outputs) for _ in range(depth))
 
     def forward(self, maps: Tensor) -> Tensor:
-        maps = F.max_pool2d(self.widen(maps), 2)
-        return maps + self.residual(maps)
+        maps = self.widen(maps)
+        for residual in self.residuals:
+            maps = maps + residual(maps)
+        return maps
 
 
 class Small(Encoder):
-    channels = 128
+    """The default: 0.45 M weights and 25 MFLOP for a face of 48 pixels."""
+
+    widths = (16, 32, 64, 128)
+    depths = (1, 1, 1)
+    hidden = 128
     width = 128
 
     def __init__(self, size: int, colours: int) -> None:
         super().__init__()
-        self.stem = convolution(colours, 16, kernel=5, stride=2)
-        self.stages = nn.Sequential(Stage(16, 32), Stage(32, 64), Stage(64, self.channels))
+        self.channels = self.widths[-1]
+        self.stem = convolution(colours, self.widths[0], kernel=5, stride=2)
+        self.stages = nn.Sequential(*map(Stage, self.widths, self.widths[1:], self.depths))
         side = (size + 1) // 16
-        self.project = nn.Linear(self.channels * side * side, self.width, bias=False)
+        # The hidden layer lets an expression gather at one point, whatever the pose.
+        self.project = nn.Sequential(
+            nn.Linear(self.channels * side * side, self.hidden, bias=False),
+            nn.BatchNorm1d(self.hidden),
+            nn.ReLU(inplace=True),
+            nn.Linear(self.hidden, self.width, bias=False),
+        )
         self.centre = nn.BatchNorm1d(self.width, affine=False)
 
     def forward(self, images: Tensor) -> Features:
         standardised = F.layer_norm(images, images.shape[1:], eps=1e-4)
         maps = self.stages(self.stem(standardised).contiguous(memory_format=torch.channels_last))
         return Features(maps, self.centre(self.project(maps.flatten(1)).float()))
+
+
+class Medium(Small):
+    """The starter's: 1.0 M weights and 67 MFLOP."""
+
+    widths = (32, 48, 96, 160)
+    depths = (2, 2, 1)
+    hidden = 256

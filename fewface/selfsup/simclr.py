@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Generator, Tensor, nn
 
-from fewface.faces.augment import augment, erase
+from fewface.faces.augment import augment
 from fewface.models.encoder import Features
 from fewface.objective import Batch, Client, Objective
 
@@ -34,7 +34,7 @@ class SimCLR(Objective):
     def draw(self, generator: Generator) -> Batch:
         rows = self.sample(generator).repeat(2)
         views = augment(self.client.pixels(rows), generator, self.settings.strength)
-        return {"images": erase(views, generator), "rows": rows}
+        return {"images": views, "rows": rows}
 
     def loss(self, features: Features, batch: Batch) -> Tensor:
         projected = F.normalize(self.projector(features.embedding))  # [2N, P]

@@ -20,6 +20,8 @@ class Classifier(Objective):
     class Settings(Objective.Settings):
         strength: NonNegativeFloat = 1.0
         balance: NonNegativeFloat = 1.0
+        # How hard faces are pulled toward their class's direction, which is what nearest prototype needs.
+        gather: NonNegativeFloat = 0.0
 
     def build(self) -> None:
         self.classifier = self.network.output("classifier", self.recipe.classes)
@@ -35,5 +37,15 @@ class Classifier(Objective):
         return {"images": views, "labels": self.client.labels[rows]}
 
     def loss(self, features: Features, batch: Batch) -> Tensor:
+        """A label is a class's position, or a row of shares."""
         logits = self.classifier(features.embedding) + self.settings.balance * self.log_shares
-        return F.cross_entropy(logits, batch["labels"])
+        loss = F.cross_entropy(logits, batch["labels"])
+        if self.settings.gather:
+            loss = loss + self.settings.gather * self.scatter(features.embedding, batch["labels"])
+        return loss
+
+    def scatter(self, embedding: Tensor, labels: Tensor) -> Tensor:
+        """The mean cosine distance from each face to its class's row of the classifier."""
+        directions = F.normalize(self.classifier.weight.detach())
+        targets = labels @ directions if labels.is_floating_point() else directions[labels]
+        return 1 - F.cosine_similarity(embedding, targets).mean()

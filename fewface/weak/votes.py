@@ -1,0 +1,42 @@
+"""Training on crowd votes (Barsoum et al., 2016). The target is each class's share of a face's votes.
+
+An ambiguous face then teaches that it is ambiguous, and a face without a majority still counts.
+"""
+
+import torch
+from pydantic import Field, NonNegativeInt
+from torch import Generator, Tensor
+
+from fewface.faces.augment import augment
+from fewface.objective import Batch, Client
+from fewface.weak.classifier import Classifier
+
+
+class Votes(Classifier):
+    name = "votes"
+
+    class Settings(Classifier.Settings):
+        # A class with this many votes or fewer is taken for a slip, unless no class has more.
+        stray: NonNegativeInt = 1
+        # At 0 every face is drawn equally often, and at 1 every class.
+        oversample: float = Field(0.0, ge=0, le=1)
+
+    def prepare(self, client: Client) -> Tensor:
+        votes = client.faces.numbers([f"votes_{name}" for name in client.classes]).nan_to_num()
+        others = client.faces.numbers(["votes_unknown", "votes_not_a_face"]).nan_to_num()
+        usable = votes.sum(1) > others.sum(1)
+        kept = votes * (votes > self.settings.stray)
+        kept = torch.where(kept.any(1, keepdim=True), kept, votes)
+        self.shares = kept / kept.sum(1, keepdim=True).clamp(min=1e-9) * usable[:, None]
+        rarity = (self.shares.sum(0) + 0.1) ** -self.settings.oversample
+        self.chances = self.shares @ (rarity / rarity.min())
+        self.log_shares = (self.chances @ self.shares + 0.1).log().to(client.device)
+        return torch.where(usable)[0]
+
+    def draw(self, generator: Generator) -> Batch:
+        if self.settings.oversample:
+            rows = torch.multinomial(self.chances, self.settings.batch, True, generator=generator)
+        else:
+            rows = self.sample(generator)
+        views = augment(self.client.pixels(rows), generator, self.settings.strength)
+        return {"images": views, "labels": self.shares[rows]}
