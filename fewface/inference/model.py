@@ -1,13 +1,31 @@
 """A model ready for use: embed faces, enrol classes, predict."""
 
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from itertools import islice
+from os import PathLike
 from pathlib import Path
 
+import numpy as np
 import torch
 
+from fewface.errors import UserError
+from fewface.faces.classes import fold
+from fewface.faces.container import Faces
 from fewface.hardware import choose_device
-from fewface.models.file import StoredModel
+from fewface.inference.enrolment import enrol
+from fewface.inference.inputs import Camera, Images, Picture, pictures
+from fewface.inference.predictions import MIN_CONFIDENCE, Prediction, predict_stream
+from fewface.inference.readout import Readout
+from fewface.models.file import Enrolment, StoredModel
 from fewface.models.find import find_model
 from fewface.models.network import Network
+from fewface.readers import read_faces
+from fewface.readers.cropper import Cropper
+from fewface.readers.listing import text
+from fewface.readers.problems import Problem, Unusable
+
+CROPS_AT_ONCE = 1024
 
 
 def load(name: str | Path, device: str | torch.device = "auto") -> "Model":
@@ -16,9 +34,111 @@ def load(name: str | Path, device: str | torch.device = "auto") -> "Model":
 
 
 class Model:
+    """Images are paths, PIL images, or uint8 arrays [N, H, W] or RGB [N, H, W, 3]; whole photos or crops.
+
+    `cropped` says which; by default each is judged by its size.
+    """
+
     def __init__(self, stored: StoredModel, device: str | torch.device = "auto") -> None:
         self.stored = stored
         self.network = Network(stored.info, stored.weights).to(choose_device(device))
 
+    def __repr__(self) -> str:
+        return f"Model({self.stored.info.encoder}, classes={self.classes})"
+
+    @cached_property
+    def readout(self) -> Readout:
+        return Readout(self.network)
+
+    @property
+    def classes(self) -> list[str]:
+        return self.readout.classes
+
+    @property
+    def enrolment(self) -> Enrolment | None:
+        """Of a personal model: its `shots` and its leave-one-out `accuracy`."""
+        return self.stored.info.enrolment
+
+    @cached_property
+    def measures(self) -> list[str]:
+        """The names of what it gives besides classes, such as action units."""
+        return list(
+            self.readout.measures(torch.zeros(1, self.network.encoder.width, device=self.network.device))
+        )
+
+    def embed(self, images: Images, *, cropped: bool | None = None, largest_face: bool = False) -> np.ndarray:
+        """float32 [N, width]. Each image must show one face."""
+        crops = self._crops(images, self._cropper(cropped, largest_face))
+        parts = [np.empty((0, self.network.encoder.width), np.float32)]
+        while batch := list(islice(crops, CROPS_AT_ONCE)):
+            parts.append(self.network.encode(torch.from_numpy(np.stack(batch))).embedding.cpu().numpy())
+        return np.concatenate(parts)
+
+    def enrol(
+        self,
+        examples: Mapping[str, Images] | str | PathLike | Faces,
+        *,
+        head: str | None = None,
+        keep_classes: bool = False,
+        cropped: bool | None = None,
+        largest_face: bool = False,
+    ) -> "Model":
+        """A new, personal model, from images by class name or from a labelled folder or table.
+
+        It knows the classes of the examples, and with `keep_classes` this model's own as well.
+        """
+        cropper = self._cropper(cropped, largest_face)
+        if isinstance(examples, str | PathLike):
+            examples = read_faces(Path(examples), **vars(cropper), split="train")
+        if isinstance(examples, Faces):
+            faces = examples
+            if faces.images.shape[1:] != cropper.shape:
+                faces = Faces(torch.from_numpy(np.stack(list(self._crops(faces, cropper)))), faces.columns)
+        elif isinstance(examples, Mapping) and examples:
+            faces = Faces.join([self._labelled(str(name), each, cropper) for name, each in examples.items()])
+        else:
+            raise UserError(
+                "Give the examples as {'calm': [images], 'pain': [images]}, or as a folder's path."
+            )
+        return Model(enrol(self.stored, self.network, faces, head, keep_classes), self.network.device)
+
+    def predict(
+        self, images: Images, *, cropped: bool | None = None, min_confidence: float = MIN_CONFIDENCE
+    ) -> list[Prediction]:
+        """A row for each face, or one for an image without any. A path may name a folder, table or video."""
+        stream = self.stream(images, cropped=cropped, min_confidence=min_confidence)
+        return [row for _, rows in stream for row in rows]
+
+    def stream(
+        self, images: Images, *, cropped: bool | None = None, min_confidence: float = MIN_CONFIDENCE
+    ) -> Iterator[tuple[Picture, list[Prediction]]]:
+        """As `predict`, but each picture or frame comes with its rows as soon as they are known."""
+        if not self.classes and not self.measures:
+            raise UserError(
+                "This model knows no classes yet. Teach it some with `fewface enrol MODEL DATA --out FILE`."
+            )
+        live = isinstance(images, Camera)
+        return predict_stream(self.readout, pictures(images), self._cropper(cropped), min_confidence, live)
+
     def save(self, path: str | Path) -> None:
-        self.stored.save(Path(path).expanduser())
+        """Only its owner may read a personal model, since it is made from their faces."""
+        self.stored.save(Path(path).expanduser(), private=self.enrolment is not None)
+
+    def _cropper(self, cropped: bool | None, largest_face: bool = False) -> Cropper:
+        return Cropper(self.stored.info.size, self.stored.info.colour, cropped, largest_face)
+
+    def _labelled(self, name: str, images: Images, cropper: Cropper) -> Faces:
+        crops = list(self._crops(images, cropper))
+        if not crops or not fold(name):
+            raise UserError(f"The class '{name}' needs a name and at least one image.")
+        return Faces(torch.from_numpy(np.stack(crops)), {"label": text([fold(name)] * len(crops))})
+
+    @staticmethod
+    def _crops(images: Images, cropper: Cropper) -> Iterator[np.ndarray]:
+        for number, (path, pixels, frame, _, is_crop) in enumerate(pictures(images)):
+            try:
+                if isinstance(pixels, Problem):
+                    raise Unusable(pixels)
+                yield cropper.only_face(pixels, video=frame is not None, is_crop=is_crop)
+            except Unusable as error:
+                raise Unusable(error.problem, path or f"Image {number}") from error

@@ -7,7 +7,7 @@ from typing import Any
 
 import safetensors
 import safetensors.torch
-from pydantic import Field
+from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 from fewface.errors import UserError
@@ -29,6 +29,22 @@ class Training(Settings):
     classes: list[str] = []
 
 
+class Enrolment(Settings):
+    """How a personal model was made. Without a `head`, what it learned is in its classifier."""
+
+    shots: dict[str, int]
+    head: str | None = None
+    temperature: PositiveFloat = 1.0
+    # Of the faces that could be left out in turn: how many, and how many were then named rightly.
+    left_out: int = 0
+    right: int = 0
+
+    @property
+    def accuracy(self) -> float | None:
+        """Leave-one-out, in percent."""
+        return 100 * self.right / self.left_out if self.left_out else None
+
+
 class ModelInfo(Settings):
     encoder: str = "small"
     size: int = Field(48, ge=16, le=512)
@@ -38,6 +54,7 @@ class ModelInfo(Settings):
     # The few-shot head that the model was trained for, if not the default.
     head: str | None = None
     trained_on: list[Training] = []
+    enrolment: Enrolment | None = None
 
     @property
     def classes(self) -> list[str]:
@@ -89,7 +106,7 @@ def read_tensors(path: Path) -> tuple[Weights, dict[str, Any]]:
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except (safetensors.SafetensorError, ValueError) as error:
         raise UserError(
-            f"{path} is truncated, damaged or not a safetensors file ({error}). Copy it again, or train again."
+            f"{path} is truncated, damaged or not a safetensors file ({error}). Copy it again."
         ) from error
     except KeyError as error:
         raise UserError(f"{path} was not written by fewface. Name a run folder or its model file.") from error

@@ -34,10 +34,14 @@ class Cropper:
     cropped: bool | None = None
     largest_face: bool = False
 
-    def faces_in(self, pixels: np.ndarray, *, video: bool = False) -> list[Found]:
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return 3 if self.colour else 1, self.size, self.size
+
+    def faces_in(self, pixels: np.ndarray, *, video: bool = False, is_crop: bool = False) -> list[Found]:
         """The largest first. Crops never need the detector: it is asked about doubtful ones if it is here."""
         side, doubtful = max(pixels.shape[:2]), self._perhaps_a_crop(pixels)
-        if self.cropped or (self.cropped is None and side <= SURELY_A_CROP):
+        if self.cropped or (self.cropped is None and (is_crop or side <= SURELY_A_CROP)):
             return [self._whole(pixels)]
         if doubtful and not detector_is_here():
             return [self._whole(pixels)]
@@ -48,9 +52,9 @@ class Cropper:
             return [self._whole(pixels)]
         return [Found(as_crop(cut_out(pixels, at, self.size), self.size, self.colour), at) for at in places]
 
-    def only_face(self, pixels: np.ndarray, *, video: bool = False) -> np.ndarray:
+    def only_face(self, pixels: np.ndarray, *, video: bool = False, is_crop: bool = False) -> np.ndarray:
         """The crop of a picture that is said to show one face. A bystander is never taken for that face."""
-        found = self.faces_in(pixels, video=video)
+        found = self.faces_in(pixels, video=video, is_crop=is_crop)
         if not found and self._perhaps_a_crop(pixels):
             found = [self._whole(pixels)]
         if not found:

@@ -22,6 +22,7 @@ IMAGES = (
 FORMATS = ["PNG", "JPEG", "PPM", "BMP", "GIF", "TIFF", "WEBP", "AVIF"]
 HEIF_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif", b"ftypmsf")
 MAX_BYTES = 8 * MAX_PIXELS
+BLANK_RANGE = 4  # grey levels between the darkest pixel and the lightest
 WHITE_LEVELS = (255, 1023, 4095, 65535)
 
 # Pillow warns at a size that some phones reach. MAX_PIXELS is the limit here.
@@ -105,3 +106,7 @@ def as_png(crop: np.ndarray) -> bytes:
     buffer = io.BytesIO()
     Image.fromarray(crop[0] if len(crop) == 1 else crop.transpose(1, 2, 0)).save(buffer, "PNG")
     return buffer.getvalue()
+
+
+def is_blank(crop: np.ndarray) -> bool:
+    return bool(np.ptp(crop, axis=(1, 2)).max() <= BLANK_RANGE)

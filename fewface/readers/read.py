@@ -32,9 +32,9 @@ class Reading:
     left_out: dict[Problem, list[str]]
     notes: list[str]
 
-    def remarks(self) -> list[str]:
+    def remarks(self, most_names: int = 3) -> list[str]:
         return self.notes + [
-            f"Left out {len(names):,} ({problem.cause}): {some(names)}. {problem.fix}"
+            f"Left out {len(names):,} ({problem.cause}): {some(names, most_names)}. {problem.fix}"
             for problem, names in self.left_out.items()
         ]
 
@@ -60,8 +60,6 @@ def read_faces(
     """
     cropper = Cropper(size, colour, cropped, largest_face)
     reading = read(Path(path).expanduser(), cropper, split, skip_subjects, cache)
-    if not len(reading.faces):
-        raise UserError("\n".join([f"No face could be read from {path}.", *reading.remarks()]))
     for remark in reading.remarks():
         note(remark)
     return reading.faces.labelled_by(column_name(label)) if label else reading.faces
@@ -106,7 +104,10 @@ def read(
     wanted = pack.crops_before()[entries[kept]]
     crops = pack.crops if np.array_equal(wanted, np.arange(len(pack.crops))) else pack.crops[wanted]
     faces = Faces(torch.from_numpy(crops), {name: values[kept] for name, values in columns.items()})
-    return Reading(with_saved_labels(faces, data), listing.layout, left_out, listing.notes)
+    reading = Reading(with_saved_labels(faces, data), listing.layout, left_out, listing.notes)
+    if not len(faces):
+        raise UserError("\n".join([f"No face could be read from {data}.", *reading.remarks()]))
+    return reading
 
 
 def list_data(data: Path) -> Listing:

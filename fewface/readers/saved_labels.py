@@ -5,6 +5,7 @@ import io
 from pathlib import Path
 
 import numpy as np
+from filelock import FileLock
 
 from fewface.faces.container import Faces
 from fewface.files import write_atomically
@@ -38,11 +39,15 @@ def read_saved(data: Path) -> dict[Key, str]:
     }
 
 
-def write_saved(data: Path, labels: dict[Key, str]) -> None:
-    table = io.StringIO()
-    rows = [(as_text(path), frame, as_text(label)) for (path, frame), label in labels.items()]
-    csv.writer(table).writerows([("path", "frame", "label"), *rows])
-    write_atomically(saved_path(data), table.getvalue().encode(errors="backslashreplace"))
+def save_label(data: Path, key: Key, label: str) -> None:
+    """An empty label takes one back. The file is read afresh, so edits made meanwhile are kept."""
+    path = saved_path(data)
+    with FileLock(path.with_name(f".{path.name}.lock")):
+        labels = read_saved(data) | {(_storable(key[0]), key[1]): label}
+        rows = [(as_text(file), frame, as_text(name)) for (file, frame), name in labels.items() if name]
+        table = io.StringIO()
+        csv.writer(table).writerows([("path", "frame", "label"), *rows])
+        write_atomically(path, table.getvalue())
 
 
 def with_saved_labels(faces: Faces, data: Path) -> Faces:

@@ -27,16 +27,15 @@ Outcome = tuple[int, np.ndarray | Problem]  # a frame's number, and its crop or 
 
 
 def crop_all(sources: Sequence[Source], cropper: Cropper, data: Path, split: str | None, cache: Path) -> Pack:
-    shape = (3 if cropper.colour else 1, cropper.size, cropper.size)
     path = pack_path(
         cache, data, (cropper, split, cropper.cropped is None and detector_is_here(), reads_heic())
     )
     settled = time.time_ns() - SETTLING_SECONDS * 10**9
     stamps = [_stamp(source, settled) for source in sources]
-    old = read_pack(path, shape)
+    old = read_pack(path, cropper.shape)
     if NO_STAMP not in stamps and b"".join(stamps) == old.entries["stamp"][old.entries["first"]].tobytes():
         return old
-    return write_pack(path, shape, _Refresh(old, cropper).parts(sources, stamps))
+    return write_pack(path, cropper.shape, _Refresh(old, cropper).parts(sources, stamps))
 
 
 def _stamp(source: Source, settled: int) -> bytes:

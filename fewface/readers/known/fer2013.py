@@ -63,9 +63,7 @@ def list_pixels(path: Path) -> Listing:
         names = {str(code): name for code, name in enumerate(CLASSES)} | {"": ""}
         for row, code in enumerate(cells["emotion"]):
             if code not in names:
-                raise UserError(
-                    f"{where(row)}: emotion is {code!r:.40}, not a class from 0 to 6. Correct it."
-                )
+                raise UserError(f"{where(row)}: emotion is {code!r:.40}, not from 0 to 6. Correct it.")
         columns["label"] = text(names[code] for code in cells["emotion"])
     sources = [Embedded(digest(cell.encode()), row, read) for row, cell in enumerate(pixels)]
     listing = Listing(list(sources), columns, "FER2013", cropped=True)

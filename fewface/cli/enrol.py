@@ -1,0 +1,69 @@
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from fewface.cli import options
+from fewface.errors import UserError
+
+
+def enrol(
+    model: options.Model,
+    data: Annotated[Path, Argument(help="A folder for each class with a few faces in it, or a table.")],
+    out: Annotated[Path, Option(metavar="FILE", help="The personal model, such as me.safetensors.")],
+    head: Annotated[
+        str | None, Option(metavar="NAME", help="Use this few-shot head, and not the model's classifier.")
+    ] = None,
+    keep_classes: Annotated[
+        bool, Option("--keep-classes", help="Keep the model's classes that have no examples too.")
+    ] = False,
+    label: options.Label = None,
+    cropped: options.Cropped = None,
+    largest_face: options.LargestFace = False,
+    device: options.Device = "auto",
+) -> None:
+    """Make a personal model from a few labelled faces."""
+    from fewface.inference.model import load
+    from fewface.readers import read_faces
+
+    if out.is_dir() or (out.exists() and not _is_personal(out)):
+        raise UserError(
+            f"{out} exists and is not a personal model, so it is left alone. Choose another --out."
+        )
+    base = load(model, device)
+    info = base.stored.info
+    faces = read_faces(
+        data,
+        size=info.size,
+        colour=info.colour,
+        cropped=cropped,
+        label=label,
+        largest_face=largest_face,
+        split="train",
+    )
+    personal = base.enrol(faces, head=head, keep_classes=keep_classes)
+    personal.save(out)
+
+    result = personal.enrolment
+    assert result
+    width = max(map(len, result.shots))
+    for name, count in result.shots.items():
+        origin = "known to the model" if name in info.classes and not result.head else "new"
+        print(f"{name:<{width}}  {count:>3} {'face ' if count == 1 else 'faces'}  ({origin})")
+    if result.accuracy is None:
+        print("Leave-one-out accuracy: not known, since it needs two faces of a class.")
+    else:
+        print(
+            f"Leave-one-out accuracy: {result.accuracy:.1f}% ({result.right:,} of {result.left_out:,} faces)"
+        )
+    print(f"Saved {out}. Next: fewface predict {shlex.quote(str(out))} PHOTO")
+
+
+def _is_personal(path: Path) -> bool:
+    from fewface.models.file import StoredModel
+
+    try:
+        return not path.stat().st_size or StoredModel.read(path).info.enrolment is not None
+    except UserError:
+        return False

@@ -1,0 +1,33 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from fewface.cli import options
+from fewface.errors import UserError
+
+
+def export(
+    model: options.Model,
+    out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")],
+) -> None:
+    """Write a model as one ONNX file, with its preprocessing and its classes inside."""
+    if out.suffix.lower() != ".onnx":
+        raise UserError(f"--out must name an .onnx file, not {out}.")
+
+    from fewface.inference.export import export as write_onnx
+    from fewface.inference.model import load
+
+    loaded = load(model, "cpu")
+    difference = write_onnx(loaded, out)
+    classes = [f"probabilities [N, {len(loaded.classes)}] of {', '.join(loaded.classes)}"] * bool(
+        loaded.classes
+    )
+    outputs = [
+        *classes,
+        *(f"{name} [N]" for name in loaded.measures),
+        f"embedding [N, {loaded.network.encoder.width}]",
+    ]
+    print(f"Saved {out} ({out.stat().st_size / 1e6:.1f} MB). It agrees with torch to {difference:.1g}.")
+    print("Input    faces: uint8 RGB crops [N, height, width, 3]")
+    print("Outputs  " + "\n         ".join(outputs))

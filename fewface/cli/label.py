@@ -1,0 +1,45 @@
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from fewface.cli import options
+from fewface.errors import UserError
+
+
+def label(
+    data: Annotated[Path, Argument(help="A folder or a table with some unlabelled faces.")],
+    classes: Annotated[
+        str, Option(metavar="A,B,C", help="The classes to offer. By default, the data's or the model's.")
+    ] = "",
+    model: Annotated[
+        str, Option(metavar="MODEL", help="The model that chooses the most useful faces.")
+    ] = "starter",
+    port: Annotated[int, Option(min=0, max=65535, help="By default, any free one.", show_default=False)] = 0,
+    cropped: options.Cropped = None,
+    largest_face: options.LargestFace = False,
+    device: options.Device = "auto",
+) -> None:
+    """Label a few faces on a page that only this machine can open."""
+    from fewface.client.label_page import LabelPage
+    from fewface.client.labelling import Labelling
+    from fewface.inference.model import load
+    from fewface.progress import note
+    from fewface.readers import read_faces
+    from fewface.readers.cropper import Cropper
+    from fewface.readers.saved_labels import saved_path
+
+    data, loaded = data.expanduser(), load(model, device)
+    cropper = Cropper(loaded.stored.info.size, loaded.stored.info.colour, cropped, largest_face)
+    faces = read_faces(data, **vars(cropper), split="train")
+    if not os.access(saved_path(data).parent, os.W_OK):
+        raise UserError(
+            f"Labels go in {saved_path(data)}, which cannot be written. Label a copy of the data."
+        )
+    page = LabelPage(Labelling(data, faces, loaded, options.names(classes), cropper), port)
+    note(f"Open this address in a browser. Labels are saved to {saved_path(data)}. Ctrl-C stops.")
+    print(page.address, flush=True)
+    with suppress(KeyboardInterrupt):
+        page.serve()

@@ -1,0 +1,92 @@
+import sys
+from collections import Counter
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from fewface.cli import options
+from fewface.errors import UserError
+
+HEADER = b"path,frame,face,status,"
+
+
+def predict(
+    model: options.Model,
+    paths: Annotated[
+        list[Path] | None, Argument(metavar="PATH...", help="Pictures, videos, folders or tables.")
+    ] = None,
+    camera: Annotated[int | None, Option(metavar="N", min=0, help="Watch this camera until Ctrl-C.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE.csv", help="Write the rows here, not to stdout.")
+    ] = None,
+    draw: Annotated[
+        Path | None, Option(metavar="FILE", help="Also save the picture or video with its faces named.")
+    ] = None,
+    min_confidence: Annotated[
+        float, Option(min=0, max=1, metavar="P", help="Below this, the status is `unsure`.")
+    ] = 0.6,
+    cropped: options.Cropped = None,
+    device: options.Device = "auto",
+) -> None:
+    """Name the expression of every face, as a CSV row each."""
+    paths = [path.expanduser() for path in paths or []]
+    _check(paths, camera, out, draw)
+
+    from itertools import chain, islice
+
+    from fewface.inference.inputs import Camera
+    from fewface.inference.model import load
+    from fewface.inference.rows import RowWriter
+    from fewface.progress import note
+    from fewface.readers.problems import Problem, Unusable
+
+    loaded = load(model, device)
+    images = paths if camera is None else Camera(camera)
+    stream = loaded.stream(images, cropped=cropped, min_confidence=min_confidence)
+    first = list(islice(stream, 1))  # most mistakes show here, before an earlier result is written over
+    statuses: Counter[str] = Counter()
+    with ExitStack() as stack:
+        drawing = None
+        if draw and first:
+            from fewface.inference.drawing import Drawing
+
+            drawing = stack.enter_context(closing(Drawing(draw, video=first[0][0].frame is not None)))
+        if out:
+            out.parent.mkdir(parents=True, exist_ok=True)
+        file = stack.enter_context(out.open("w", encoding="utf-8", newline="")) if out else sys.stdout
+        writer = RowWriter(file, loaded.classes, loaded.measures)
+        for picture, rows in chain(first, stream):
+            writer.write(rows)
+            statuses.update(row.status for row in rows)
+            if isinstance(picture.pixels, Problem):
+                note(str(Unusable(picture.pixels, picture.path)))
+            if drawing:
+                drawing.add(picture, rows)
+    if out:
+        note(f"Wrote {out}: {', '.join(f'{count:,} {status}' for status, count in statuses.most_common())}.")
+
+
+def _check(paths: list[Path], camera: int | None, out: Path | None, draw: Path | None) -> None:
+    if bool(paths) == (camera is not None):
+        raise UserError("Name some pictures, videos or folders, or else a camera with --camera 0.")
+    if paths and not any(path.exists() for path in paths):
+        raise UserError(f"There is no file or folder at {paths[0]}. Check the path.")
+    if out and out.suffix.lower() not in ("", ".csv", ".txt"):
+        raise UserError(f"--out writes CSV, so name a .csv file, not {out}. For a picture, use --draw.")
+    if (
+        draw
+        and paths
+        and (len(paths) > 1 or paths[0].is_dir() or paths[0].suffix.lower() in (".csv", ".parquet"))
+    ):
+        raise UserError("--draw takes one picture, video or camera at a time.")
+    if out and out.is_file():
+        with out.open("rb") as file:
+            if not HEADER.startswith(file.read(len(HEADER))):
+                raise UserError(
+                    f"{out} holds something other than predictions, so it is left alone. Choose another name."
+                )
+    for target in (out, draw):
+        if target and target.exists() and any(path.exists() and target.samefile(path) for path in paths):
+            raise UserError(f"{target} is an input, and would be written over. Choose another name.")

@@ -1,0 +1,85 @@
+"""A copy of a picture or a video, with each face outlined and named."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from fewface.errors import UserError
+from fewface.inference.inputs import Picture
+from fewface.inference.predictions import Prediction
+from fewface.readers.opencv import cv2
+from fewface.readers.problems import Problem
+
+PICTURES = (".jpg", ".jpeg", ".png", ".webp")
+CODECS = {".mp4": "mp4v", ".mov": "mp4v", ".mkv": "mp4v", ".avi": "MJPG"}
+COLOURS = {"ok": (0, 114, 178), "unsure": (110, 110, 110)}
+SMALLEST_SIDE = 256  # crops are enlarged to make room for the words
+
+
+class Drawing:
+    def __init__(self, path: Path, video: bool) -> None:
+        kind, endings = ("video", tuple(CODECS)) if video else ("picture", PICTURES)
+        if path.suffix.lower() not in endings:
+            raise UserError(
+                f"The input is a {kind}, so the name after --draw must end in {', '.join(endings)}."
+            )
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self.path = path
+        self.writer: Any = None
+
+    def add(self, picture: Picture, rows: list[Prediction]) -> None:
+        if isinstance(picture.pixels, Problem):
+            return
+        image = annotated(picture.pixels, rows)
+        if picture.frame is None:
+            image.save(self.path, quality=92)
+            return
+        if self.writer is None:
+            codec = cv2.VideoWriter.fourcc(*CODECS[self.path.suffix.lower()])
+            self.writer = cv2.VideoWriter(str(self.path.absolute()), codec, picture.rate, image.size)
+            if not self.writer.isOpened():
+                raise UserError(
+                    f"{self.path} cannot be written. Check the folder, or try a name ending in .avi."
+                )
+        self.writer.write(cv2.cvtColor(np.asarray(image), cv2.COLOR_RGB2BGR))
+
+    def close(self) -> None:
+        if self.writer is not None:
+            self.writer.release()
+
+
+def annotated(pixels: np.ndarray, rows: list[Prediction]) -> Image.Image:
+    image = Image.fromarray(pixels).convert("RGB")
+    zoom = -(-SMALLEST_SIDE // max(image.size))
+    image = image.resize((image.width * zoom, image.height * zoom)) if zoom > 1 else image
+    pen, size = ImageDraw.Draw(image), max(14, max(image.size) // 40)
+    for row in rows:
+        if row.face is None:
+            continue
+        x, y = 0.0, float(image.height)
+        if row.place:
+            corners = [zoom * (row.place.corner + row.place.edge * z) for z in (0, 1, 1 + 1j, 1j, 0, 1)]
+            pen.line([(z.real, z.imag) for z in corners], COLOURS[row.status], size // 6, joint="curve")
+            x, y = min(z.real for z in corners), min(z.imag for z in corners)
+        words, margin = _caption(row), size // 4
+        width, height = pen.textlength(words, _font(size)) + 2 * margin, size + 2 * margin
+        x, y = max(0, min(x, image.width - width)), max(0, y - height)
+        pen.rectangle((x, y, x + width, y + height), COLOURS[row.status])
+        pen.text((x + margin, y + height / 2), words, "white", _font(size), anchor="lm")
+    return image
+
+
+def _caption(row: Prediction) -> str:
+    verdict = f"{row.label}{'?' * (row.status == 'unsure')} {row.confidence:.0%}" if row.label else ""
+    return " ".join(f"#{row.face} {verdict}".split())
+
+
+@cache
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    """Pillow's own font has few letters beyond English, and class names are the user's."""
+    from matplotlib import get_data_path
+
+    return ImageFont.truetype(Path(get_data_path()) / "fonts" / "ttf" / "DejaVuSans.ttf", size)

@@ -1,0 +1,146 @@
+"""From a few labelled faces to a personal model, checked and calibrated by leaving each face out in turn."""
+
+from collections import Counter
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fewface.errors import UserError
+from fewface.faces.container import Faces
+from fewface.fewshot.head import Head, Support, choose_head
+from fewface.inference.adaptation import Adaptation
+from fewface.inference.readout import ENROLLED
+from fewface.models.file import Enrolment, StoredModel
+from fewface.models.network import Network
+from fewface.progress import note
+from fewface.readers.images import is_blank
+
+MAX_CLASSES = 200
+ONE_BY_ONE = 200  # with more faces than this, a tenth are left out at a time
+TEMPERATURE_SPREAD = 0.5  # of the prior on its logarithm
+
+
+@torch.no_grad()
+def enrol(
+    base: StoredModel,
+    network: Network,
+    faces: Faces,
+    head_name: str | None = None,
+    keep_classes: bool = False,
+) -> StoredModel:
+    faces = _usable(faces, keep_unlabelled=bool(head_name and Head.named(head_name).transductive))
+    if not head_name and not base.info.classes:
+        head_name = base.info.head
+    classes = _classes(faces, base.info.classes, keep_classes, head_name)
+    head = choose_head(network, head_name) if head_name else Adaptation(network, classes)
+    labels = faces.codes("label", classes).to(network.device)
+    features = network.encode(faces.images, maps=head.needs_maps)
+    fitted = head.enrol(features, labels, len(classes))
+    logits, truth = leave_out(head, head.describe(features), labels, _folds(faces), len(classes))
+    temperature = calibrate(logits, truth) if len(faces.classes) > 1 else 1.0
+    if "faces" in base.seen and (count := np.isin(faces.fingerprints(), base.seen["faces"].numpy()).sum()):
+        note(
+            f"The model was trained on {count:,} of these faces, so their accuracy and confidence flatter it."
+        )
+
+    counts = Counter(faces.text("label"))
+    enrolment = Enrolment(
+        shots={name: counts[name] for name in classes},
+        head=head_name,
+        temperature=temperature,
+        left_out=len(truth),
+        right=int((logits.argmax(1) == truth).sum()),
+    )
+    weights = {name: v for name, v in base.weights.items() if not name.startswith(("classifier.", ENROLLED))}
+    outputs = {name: columns for name, columns in base.info.outputs.items() if name != "classifier"}
+    if head_name:
+        weights |= {ENROLLED + name: values.cpu() for name, values in fitted.items()}
+    else:
+        weights |= {f"classifier.{name}": values[0].cpu() / temperature for name, values in fitted.items()}
+        outputs["classifier"] = classes
+    info = base.info.model_copy(update={"outputs": outputs, "enrolment": enrolment})
+    # An evaluation must leave the examples out too.
+    examples = torch.from_numpy(faces.fingerprints())
+    seen = base.seen | {"faces": torch.cat([base.seen.get("faces", examples[:0]), examples]).unique()}
+    return StoredModel(info, weights, seen)
+
+
+def leave_out(head: Head, faces: Tensor, labels: Tensor, folds: Tensor, way: int) -> tuple[Tensor, Tensor]:
+    """The logits that each face gets from a head fitted without its fold, and its true class.
+
+    A face is passed over if that leaves nothing to know its class by.
+    """
+    labelled = labels >= 0
+    unlabelled = faces[~labelled][None] if head.transductive else None
+    faces, labels, folds = faces[labelled], labels[labelled], folds.to(faces.device)[labelled]
+    folds = folds.unique(return_inverse=True)[1]
+    members = F.one_hot(labels, way).to(faces.dtype) * (1 - F.one_hot(folds).T[..., None])  # [folds, N, way]
+    knowable = members.any(1)
+    if isinstance(head, Adaptation):
+        knowable |= head.is_known.T
+        logits = head.score(head.fit(Support(faces[None], members)), faces[None])[
+            folds, torch.arange(len(folds))
+        ]
+    else:
+        logits = faces.new_zeros(len(faces), way)
+        for fold in knowable.all(1).nonzero().flatten():
+            out = folds == fold
+            fitted = head.fit(Support(faces[~out][None], members[fold, ~out][None], unlabelled))
+            logits[out] = head.score(fitted, faces[out][None])[0]
+    scored = knowable.all(1)[folds]
+    return logits[scored], labels[scored]
+
+
+def calibrate(logits: Tensor, truth: Tensor) -> float:
+    """The most probable temperature (Guo et al. 2017), with a prior that holds it near 1 for few faces."""
+    if not len(truth):
+        return 1.0
+    logs = torch.linspace(-3, 3, 121)
+    losses = torch.stack([F.cross_entropy(logits / log.exp(), truth, reduction="sum").cpu() for log in logs])
+    return logs[(losses + (logs / TEMPERATURE_SPREAD).square() / 2).argmin()].exp().item()
+
+
+def _usable(faces: Faces, keep_unlabelled: bool) -> Faces:
+    """Without blank pictures, or second copies of a face, which would vouch for each other."""
+    if not keep_unlabelled:
+        faces = faces.select(faces.text("label") != "")
+    pairs = zip(faces.fingerprints().tolist(), faces.text("label"), strict=True)
+    rows = [
+        row
+        for row in {pair: row for row, pair in enumerate(pairs)}.values()
+        if not is_blank(faces.images[row].numpy())
+    ]
+    if len(rows) < len(faces):
+        note(f"Left out {len(faces) - len(rows):,} blank or repeated images.")
+    return faces.select(rows)
+
+
+def _classes(faces: Faces, known: list[str], keep: bool, head_name: str | None) -> list[str]:
+    given = faces.classes
+    if not given:
+        raise UserError(
+            "There are no labelled faces to enrol. Put the photos of each class in a folder named after it, "
+            "or label some with `fewface client label`."
+        )
+    if len(given) > MAX_CLASSES:
+        raise UserError(
+            f"There are {len(given):,} classes, and the limit is {MAX_CLASSES}. Check the labels."
+        )
+    if keep and head_name:
+        raise UserError(f"The {head_name} head knows only the examples' classes. Leave out --keep-classes.")
+    # One class alone, such as someone's resting face, can only be a correction to the model's own.
+    classes = given if head_name or not (keep or len(given) == 1) else list(dict.fromkeys(known + given))
+    if len(classes) < 2:
+        raise UserError(f"Every example is of the class '{given[0]}'. Add some of at least one other class.")
+    return classes
+
+
+def _folds(faces: Faces) -> Tensor:
+    """The frames of a clip look alike, so they are left out together."""
+    groups: dict[str | int, int] = {}
+    folds = torch.tensor(
+        [groups.setdefault(clip or row, len(groups)) for row, clip in enumerate(faces.text("clip"))]
+    )
+    return folds if len(faces) <= ONE_BY_ONE else folds % 10
