@@ -31,8 +31,8 @@ class Partition(Settings):
     """Who holds which faces in a simulation."""
 
     by: Literal["auto", "client", "subject", "dirichlet", "iid", "central"] = "auto"
-    clients: int = Field(20, ge=1, le=100_000)
-    alpha: PositiveFloat = 0.5
+    clients: int | None = Field(None, ge=1, le=100_000)
+    alpha: PositiveFloat | None = None
 
 
 class Labels(Settings):
@@ -58,7 +58,7 @@ class Stage(Settings):
     rounds: int = Field(ge=0, le=MAX_ROUNDS)
     clients: PositiveInt = 10
     steps: int = Field(10, ge=1, le=1_000_000)
-    optimiser: Literal["adamw", "sgd"] = "adamw"
+    optimiser: Literal["adamw", "sgd", "muon"] = "adamw"
     lr: PositiveFloat = 0.002
     decay: Literal["cosine", "none"] = "cosine"
     warmup: Share = 0.0
@@ -67,6 +67,8 @@ class Stage(Settings):
     freeze_statistics: bool = False
     teacher: str | None = None
     snapshot: bool = False
+    # The stage keeps weights of its own from turn to turn, which begin as this snapshot.
+    branch: str | None = None
     repeat: int = Field(1, ge=1, le=1000)
     server: ServerStep = ServerStep()
 
@@ -144,10 +146,13 @@ class Recipe(Settings):
             raise ValueError(f"two stages share a name ({', '.join(names)}). Rename one.")
         if self.rounds > MAX_ROUNDS:
             raise ValueError(f"{self.rounds:,} rounds is past the limit of {MAX_ROUNDS:,}. Use fewer.")
-        snapshots = {stage.name for stage in self.stages if stage.snapshot}
+        snapshots = {"start"} | {stage.name for stage in self.stages if stage.snapshot}
         for stage in self.stages:
-            if stage.teacher is not None and stage.teacher not in snapshots:
-                raise unknown("teacher (a stage with `snapshot: true`)", stage.teacher, snapshots)
+            for source in (stage.teacher, stage.branch):
+                if source is not None and source not in snapshots:
+                    raise unknown("snapshot (`start`, or a stage with `snapshot: true`)", source, snapshots)
+            if stage.branch and not stage.snapshot:
+                raise ValueError(f"stage '{stage.name}' has a `branch`, so give it `snapshot: true` too.")
         return self
 
     @property

@@ -21,7 +21,9 @@ def parse_yaml(text: bytes, where: str) -> Any:
         raise UserError(f"{where} is nested more than {MAX_DEPTH} deep. Flatten it.") from None
     except yaml.reader.ReaderError as error:
         raise UserError(f"{where} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from None
-    except yaml.YAMLError as error:
+    except UserError:
+        raise
+    except (yaml.YAMLError, ValueError) as error:
         raise UserError(f"{where} is not valid YAML. Indent with spaces, and mend this: {error}") from None
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from fewface.errors import unknown
 from fewface.faces.classes import fold
 
-GROUPING_COLUMNS = ("path", "split", "client", "subject", "clip", "frame")
+GROUPING_COLUMNS = ("path", "split", "client", "subject", "clip", "frame", "domain")
 UNLABELLED = -1
 
 Rows = Tensor | np.ndarray | slice | list[int]

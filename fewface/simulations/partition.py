@@ -11,6 +11,8 @@ from fewface.faces.container import Faces
 from fewface.recipe import Labels, Partition
 from fewface.seeds import derive_seed
 
+DEFAULT_CLIENTS, DEFAULT_ALPHA = 20, 0.5
+
 # Each client's rows, by its name.
 Clients = dict[str, np.ndarray]
 
@@ -18,22 +20,25 @@ Clients = dict[str, np.ndarray]
 def partition(faces: Faces, settings: Partition, seed: int) -> Clients:
     by: str = settings.by
     if by == "auto":
-        by = next((column for column in ("client", "subject") if faces.names(column)), "dirichlet")
+        # Asking for a number of clients, or for a skew, is asking for a Dirichlet split.
+        columns = () if settings.clients or settings.alpha else ("client", "subject")
+        by = next((column for column in columns if faces.names(column)), "dirichlet")
     if by == "central":
         return {"central": np.arange(len(faces))}
     if by in ("client", "subject"):
         return _by_column(faces, by)
-    if settings.clients > len(faces):
+    count = settings.clients or min(DEFAULT_CLIENTS, len(faces))
+    if count > len(faces):
         raise UserError(
-            f"{len(faces)} training faces are too few for {settings.clients} clients. "
+            f"{len(faces)} training faces are too few for {count} clients. "
             "Lower it with --set partition.clients=N."
         )
     random = np.random.default_rng(derive_seed(seed, "partition"))
     if by == "iid":
-        shares = np.array_split(random.permutation(len(faces)), settings.clients)
+        shares = np.array_split(random.permutation(len(faces)), count)
     else:
-        shares = _dirichlet(faces, settings, random)
-    digits = len(str(settings.clients - 1))
+        shares = _dirichlet(faces, count, settings.alpha or DEFAULT_ALPHA, random)
+    digits = len(str(count - 1))
     return {f"c{number:0{digits}}": np.sort(rows) for number, rows in enumerate(shares)}
 
 
@@ -54,12 +59,12 @@ def _by_column(faces: Faces, column: str) -> Clients:
     return clients
 
 
-def _dirichlet(faces: Faces, settings: Partition, random: np.random.Generator) -> list[np.ndarray]:
+def _dirichlet(faces: Faces, count: int, alpha: float, random: np.random.Generator) -> list[np.ndarray]:
     """Each class is dealt out in shares of its own. Unlabelled faces count as one more class."""
-    held: list[list[int]] = [[] for _ in range(settings.clients)]
+    held: list[list[int]] = [[] for _ in range(count)]
     for rows in _groups(faces.text("label")).values():
-        shares = random.dirichlet(np.full(settings.clients, settings.alpha))
-        for row, client in zip(rows, random.choice(settings.clients, len(rows), p=shares), strict=True):
+        shares = random.dirichlet(np.full(count, alpha))
+        for row, client in zip(rows, random.choice(count, len(rows), p=shares), strict=True):
             held[client].append(row)
     largest = [(-len(rows), client) for client, rows in enumerate(held)]
     heapq.heapify(largest)

@@ -46,7 +46,7 @@ def make_plan(recipe: Recipe, sources: Sequence[Source], read: Callable[..., Fac
     if recipe.head:
         Head.named(recipe.head)
     base = base_model(recipe)
-    faces = Faces.join([_read(source, base.info, read) for source in sources])
+    faces = _join([_read(source, base.info, read) for source in sources])
     if recipe.labels.column:
         faces = faces.labelled_by(recipe.labels.column)
     check_held_out(faces, recipe.labels)
@@ -79,6 +79,16 @@ def _read(source: Source, info: ModelInfo, read: Callable[..., Faces]) -> Faces:
             f"Read them with size={info.size}, colour={info.colour}."
         )
     return source
+
+
+def _join(parts: list[Faces]) -> Faces:
+    """Each of several data sets is a domain of its own, unless it names its domains."""
+    if len(parts) == 1:
+        return parts[0]
+    domains = [
+        part.columns.get("domain", np.full(len(part), str(n), dtype=object)) for n, part in enumerate(parts)
+    ]
+    return Faces.join(parts).with_columns(domain=np.concatenate(domains))
 
 
 def _choose_classes(recipe: Recipe, train: Faces) -> list[str]:
