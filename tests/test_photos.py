@@ -1,0 +1,167 @@
+"""Picture formats, and finding faces in whole photos."""
+
+import struct
+import zlib
+
+import huggingface_hub
+import numpy as np
+import pytest
+from pictures import needs_detector, pixels, portrait, save, save_video, scene, write
+from PIL import Image
+
+from fewface import UserError, read_faces
+from fewface.readers import detector, images
+from fewface.readers.cropper import Cropper
+from fewface.readers.images import IMAGES, decode
+from fewface.readers.video import Video
+
+T = Image.Transpose
+# What a camera that writes each EXIF orientation has done to the upright picture.
+STORED = [
+    None,
+    T.FLIP_LEFT_RIGHT,
+    T.ROTATE_180,
+    T.FLIP_TOP_BOTTOM,
+    T.TRANSPOSE,
+    T.ROTATE_90,
+    T.TRANSVERSE,
+    T.ROTATE_270,
+]
+
+
+@pytest.fixture
+def no_detector(monkeypatch, tmp_path):
+    def offline(*_, **__):
+        raise ConnectionError
+
+    monkeypatch.delenv("FEWFACE_DETECTOR", raising=False)
+    monkeypatch.setenv("FEWFACE_CACHE", str(tmp_path / ".cache"))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
+
+
+def test_every_sample_format_is_read(shared):
+    paths = [path for path in (shared / "formats").rglob("*") if path.suffix.lower() in IMAGES]
+    assert len(paths) > 190
+    for path in paths:
+        found = decode(path.read_bytes())
+        assert found.dtype == np.uint8 and found.shape[2:] in ((), (3,)), path
+
+
+@pytest.mark.parametrize(
+    ("name", "encode"),
+    [
+        ("16.png", lambda grey: Image.fromarray(grey.astype(np.uint16) * 257)),
+        ("12.tif", lambda grey: Image.fromarray((grey * (4095 / 255)).round().astype(np.uint16))),
+        ("16.pgm", lambda grey: Image.fromarray(grey.astype(np.uint16) * 257)),
+        ("float.tif", lambda grey: Image.fromarray(grey.astype(np.float32) / 255)),
+        ("cmyk.tif", lambda grey: Image.fromarray(grey).convert("CMYK")),
+        ("alpha.png", lambda grey: Image.fromarray(grey).convert("RGBA")),
+        ("palette.gif", lambda grey: Image.fromarray(grey).convert("P")),
+    ],
+)
+def test_depth_and_mode_change_no_pixel(tmp_path, name, encode):
+    encode(pixels(0)).save(tmp_path / name)
+    assert np.array_equal(read_faces(tmp_path).images[0, 0], pixels(0))
+
+
+def test_what_is_transparent_is_white():
+    assert images.upright(Image.new("RGBA", (1, 1), (9, 9, 9, 0))).tolist() == [[[255, 255, 255]]]
+
+
+def test_all_eight_orientations_give_one_picture(tmp_path):
+    upright = Image.fromarray(pixels(0)[:40])
+    for orientation, turn in enumerate(STORED, start=1):
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        for name in ("a.png", "a.tif", "a.webp"):
+            (upright if turn is None else upright.transpose(turn)).save(
+                tmp_path / name, exif=exif, lossless=True
+            )
+            found = Image.fromarray(decode((tmp_path / name).read_bytes())).convert("L")
+            assert np.array_equal(found, upright), (orientation, name)
+
+
+@pytest.mark.parametrize("turns", range(4))
+def test_a_phone_video_is_turned_upright(tmp_path, turns):
+    upright = np.zeros((64, 96), np.uint8)
+    upright[:32, :48] = 255
+    path = save_video(tmp_path / "v.mp4", [np.ascontiguousarray(np.rot90(upright, turns))] * 2)
+    contents = bytearray(path.read_bytes())
+    cos, sin = (round(2**16 * f(turns * np.pi / 2)) for f in (np.cos, np.sin))
+    struct.pack_into(">5i", contents, contents.rindex(b"tkhd") + 44, cos, sin, 0, -sin, cos)
+    path.write_bytes(contents)
+    with Video(str(path)) as video:
+        assert np.array_equal(next(video.frames())[1][..., 0] > 128, upright > 128)
+
+
+def test_a_huge_picture_is_refused_from_its_header(tmp_path):
+    contents = bytearray(save(tmp_path / "a.png").read_bytes())
+    for side in (12_000, 100_000):
+        struct.pack_into(">2I", contents, 16, side, side)
+        struct.pack_into(">I", contents, 29, zlib.crc32(contents[12:29]))
+        with pytest.raises(UserError, match="120 megapixels"):
+            decode(bytes(contents))
+
+
+def test_heic_without_its_extra_says_how_to_get_it(monkeypatch):
+    monkeypatch.setattr(images, "reads_heic", lambda: False)
+    with pytest.raises(UserError, match=r"\.\[heic\]"):
+        decode(b"\0\0\0\x18ftypheic")
+
+
+def test_crops_need_no_detector_and_photos_say_how_to_get_it(tmp_path, no_detector, monkeypatch):
+    save(tmp_path / "crop.png", pixels(0, 224))
+    assert len(read_faces(tmp_path)) == 1
+    save(tmp_path / "photo.png", pixels(0, 300))
+    with pytest.raises(UserError, match=r"huggingface\.co/opencv.*FEWFACE_DETECTOR.*--cropped"):
+        read_faces(tmp_path)
+    assert len(read_faces(tmp_path, cropped=True)) == 2
+    monkeypatch.setenv("FEWFACE_DETECTOR", str(write(tmp_path / "wrong.onnx", "junk")))
+    with pytest.raises(UserError, match="not the YuNet"):
+        read_faces(tmp_path)
+
+
+def test_a_download_must_have_the_pinned_hash(no_detector, monkeypatch):
+    monkeypatch.setattr(
+        huggingface_hub, "hf_hub_download", lambda _, file, local_dir, **__: write(local_dir / file, "junk")
+    )
+    with pytest.raises(UserError, match="arrived damaged"):
+        detector.detector_file()
+    monkeypatch.setattr(detector, "SHA256", detector.hashlib.sha256(b"junk").hexdigest())
+    assert detector.detector_file().read_text() == "junk"
+
+
+@needs_detector
+def test_a_face_is_found_in_every_portrait(shared):
+    faces = read_faces(shared / "london")
+    assert len(faces) == 80 and faces.classes == ["neutral", "smiling"] and len(faces.names("subject")) == 40
+    assert len(read_faces(shared / "photos")) == 6
+
+
+@needs_detector
+def test_tilt_and_distance_give_nearly_one_crop(shared):
+    photo = Image.fromarray(portrait(shared))
+    views = [
+        photo,
+        photo.rotate(20, Image.Resampling.BICUBIC),
+        photo.resize((1200, 1200)),
+        photo.resize((200, 200)),
+    ]
+    crops = [Cropper().only_face(np.asarray(view)).flatten() for view in views]
+    assert np.corrcoef(crops)[0].min() > 0.9
+
+
+@needs_detector
+def test_a_bystander_never_enters_training_unasked(tmp_path, shared, capsys):
+    near, far = portrait(shared), portrait(shared, "neutral_front/002_03.jpg", 200)
+    for name, picture in {
+        "alone": scene((near, 300)),
+        "both": scene((far, 0), (near, 300)),
+        "wall": scene(),
+    }.items():
+        save(tmp_path / f"{name}.bmp", picture)
+    assert read_faces(tmp_path).text("path").tolist() == ["alone.bmp"]
+    notes = capsys.readouterr().err
+    assert "(several faces): both.bmp" in notes and "(no face found): wall.bmp" in notes
+    alone, largest = read_faces(tmp_path, largest_face=True).images.float()
+    assert (alone - largest).abs().mean() < 5

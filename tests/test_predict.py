@@ -1,0 +1,198 @@
+"""Embedding, predicting, drawing and exporting."""
+
+import json
+import tracemalloc
+
+import numpy as np
+import onnxruntime
+import pytest
+from pictures import needs_detector, portrait, rows_of, save, save_video, scene, write
+from PIL import Image
+from toys import CLASSES, toy_faces, toy_model, write_table
+
+import fewface
+from fewface.inference import export, inputs
+from fewface.inference.tracking import Tracker
+from fewface.readers.detector import Placement
+from fewface.readers.video import Video
+
+
+@pytest.fixture(scope="module")
+def model():
+    return fewface.Model(toy_model(), "cpu")
+
+
+@pytest.fixture
+def saved(model, tmp_path):
+    model.save(tmp_path / "model.safetensors")
+    return tmp_path / "model.safetensors"
+
+
+def colourful(count, height=60, width=50):
+    return np.random.default_rng(0).integers(0, 256, (count, height, width, 3), dtype=np.uint8)
+
+
+def test_path_image_and_array_give_one_embedding(model, tmp_path):
+    crops = colourful(2)
+    paths = [save(tmp_path / f"{n}.png", crop) for n, crop in enumerate(crops)]
+    embeddings = model.embed(crops)
+    assert embeddings.dtype == np.float32 and embeddings.shape == (2, model.network.encoder.width)
+    for images in (paths, map(Image.open, paths), list(crops), tmp_path, fewface.read_faces(tmp_path)):
+        assert np.array_equal(model.embed(images), embeddings)
+    assert not np.allclose(model.embed(crops[..., ::-1]), embeddings)
+    assert model.embed([]).shape == (0, embeddings.shape[1])
+
+
+@pytest.mark.parametrize(
+    "bad", [np.zeros((2, 48, 48)), np.zeros((2, 3, 48, 48), np.uint8), [None], ["gone.png"]]
+)
+def test_what_is_no_image_is_refused(model, bad):
+    with pytest.raises(fewface.UserError, match=r"uint8|gone\.png: not found"):
+        model.embed(bad)
+
+
+def test_a_face_gets_one_answer_alone_or_in_a_batch(model):
+    crops = colourful(5)
+    for crop, together in zip(crops, model.predict(crops), strict=True):
+        assert model.predict(crop)[0].probabilities == pytest.approx(together.probabilities, abs=1e-5)
+
+
+def test_rows_for_good_bad_and_blank_files(saved, tmp_path, cli):
+    save(tmp_path / "in/a.png")
+    write(tmp_path / "in/b.png", "junk")
+    save(tmp_path / "in/c.png", np.full((48, 48), 90, np.uint8))
+    write(tmp_path / "in/d.mp4", "junk")
+    outcome = cli("predict", saved, tmp_path / "gone.png", tmp_path / "in", "--min-confidence", 0)
+    found = rows_of(outcome.out)
+    assert outcome.code == 0 and "b.png: damaged" in outcome.err
+    assert list(found[0]) == [
+        "path",
+        "frame",
+        "face",
+        "status",
+        "label",
+        "confidence",
+        *(f"p_{c}" for c in CLASSES),
+    ]
+    assert [row["status"] for row in found] == ["unreadable", "ok", "unreadable", "no_face", "unreadable"]
+    assert [bool(row["label"]) for row in found] == [False, True, False, False, False]
+    good = found[1]
+    assert (
+        float(good["confidence"])
+        == float(good[f"p_{good['label']}"])
+        == max(float(good[f"p_{c}"]) for c in CLASSES)
+    )
+    (doubted,) = rows_of(cli("predict", saved, tmp_path / "in/a.png", "--min-confidence", 1).out)
+    assert doubted == good | {"status": "unsure"}
+
+
+def test_a_table_gives_a_row_for_each_face(model, tmp_path):
+    toys = toy_faces(1)
+    found = model.predict(write_table(toys, tmp_path / "t.parquet"))
+    assert [row.probabilities for row in found] == [row.probabilities for row in model.predict(toys)]
+
+
+def test_names_stay_text_in_a_spreadsheet(model, tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model.enrol({"=a": colourful(1), "+b": colourful(1, 70)}).save("me")
+    (row,) = rows_of(cli("predict", "me", save(tmp_path / "=1+1.png").name).out)
+    assert row["path"] == "'=1+1.png" and row["label"] in ("'=a", "'+b")
+
+
+def test_mistakes_exit_2_and_lose_nothing(saved, tmp_path, cli):
+    picture, labels = save(tmp_path / "a.png"), write(tmp_path / "labels.csv", "path,label\n")
+    toy_model([]).save(tmp_path / "bare")
+    write(tmp_path / "cut", "\0" * 9)
+    for arguments, cause in [
+        ([saved], "Name some pictures"),
+        ([saved, tmp_path / "gone"], "no file or folder"),
+        ([saved, picture, "--out", labels], "left alone"),
+        ([saved, picture, "--draw", picture], "written over"),
+        ([saved, picture, "--draw", tmp_path / "a.mp4"], "must end in .jpg"),
+        ([saved, tmp_path, "--draw", tmp_path / "b.png"], "one picture"),
+        ([tmp_path / "bare", picture], "fewface enrol"),
+        ([tmp_path / "cut", picture], "truncated"),
+    ]:
+        outcome = cli("predict", *arguments)
+        assert outcome.code == 2 and cause in outcome.err and not outcome.out
+    assert labels.read_text() == "path,label\n"
+
+
+def test_a_camera_is_answered_frame_by_frame_and_ctrl_c_keeps_the_rows(saved, tmp_path, cli, monkeypatch):
+    out = tmp_path / "rows.csv"
+
+    def frames(source, name):
+        for number, crop in enumerate(colourful(3)):
+            yield inputs.Picture(name, crop, number)
+            assert len(rows_of(out.read_text())) == number + 1
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(inputs, "_frames", frames)
+    assert cli("predict", saved, "--camera", 0, "--out", out, "--draw", tmp_path / "seen.avi").code == 130
+    assert [row["frame"] for row in rows_of(out.read_text())] == ["0", "1", "2"]
+    with Video(str(tmp_path / "seen.avi")) as video:
+        assert len(list(video.frames())) == 3
+
+
+def test_a_longer_video_takes_no_more_memory(model, tmp_path):
+    def peak(length):
+        path = save_video(
+            tmp_path / f"{length}.mp4", [np.tile(np.arange(128, dtype=np.uint8), (128, 1))] * length
+        )
+        tracemalloc.start()
+        assert sum(1 for _ in model.stream(path)) == length
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    assert peak(300) * 1.2 > peak(900)
+
+
+def test_numbers_follow_faces_that_cross_or_vanish_for_a_moment():
+    tracker = Tracker(rate=10)
+    for frame in range(20):
+        places = [Placement(400 - 20 * frame + 30j, 80), Placement(20 * frame, 80)][
+            : 1 if frame in (4, 5) else 2
+        ]
+        assert tracker.numbers(places, frame) == [1, 0][: len(places)]
+    assert tracker.numbers([Placement(380, 80)], 100) == [2]
+
+
+@needs_detector
+def test_a_video_keeps_face_numbers_and_draws_them(saved, tmp_path, cli, shared):
+    small, large = portrait(shared, side=200), portrait(shared, "smiling_front/002_08.jpg")
+    frames = [scene(), scene((small, 400)), scene((large, 0), (small, 410)), scene((large, 10))]
+    video = save_video(tmp_path / "v.mp4", frames)
+    plain = cli("predict", saved, video).out
+    assert [(row["frame"], row["face"]) for row in rows_of(plain)] == [
+        ("0", ""),
+        ("1", "0"),
+        ("2", "0"),
+        ("2", "1"),
+        ("3", "1"),
+    ]
+    assert cli("predict", saved, video, "--draw", tmp_path / "drawn.mp4").out == plain
+    with Video(str(tmp_path / "drawn.mp4")) as drawn:
+        marked = [(np.abs(pixels.astype(int) - frames[n]) > 80).sum() > 500 for n, pixels in drawn.frames()]
+    assert marked == [False, True, True, True]
+
+
+@pytest.mark.parametrize("head", [None, "prototypical"])
+def test_the_onnx_file_gives_what_predict_gives(model, tmp_path, cli, head):
+    personal = model.enrol(toy_faces(2, ["calm", "pain", "fear"]), head=head)
+    personal.save(tmp_path / "me")
+    assert cli("export", tmp_path / "me", "--out", tmp_path / "me.onnx").code == 0
+    assert b"site-packages" not in (tmp_path / "me.onnx").read_bytes()
+    session = onnxruntime.InferenceSession(tmp_path / "me.onnx")
+    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == personal.classes
+    crops = colourful(4, 48, 48)
+    (chances,) = session.run(["probabilities"], {"faces": crops})
+    expected = [list(row.probabilities.values()) for row in personal.predict(crops)]
+    np.testing.assert_allclose(chances, expected, atol=1e-4)
+
+
+def test_a_graph_that_disagrees_is_not_written(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(export, "LUMA", (0.0, 0.0, 1.0))
+    with pytest.raises(fewface.UserError, match="disagrees"):
+        export.export(model, tmp_path / "me.onnx")
+    assert not (tmp_path / "me.onnx").exists()
