@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fewface.cli.options import Cropped, Device, Label, numbers
+from fewface.cli.options import Cropped, Device, Label, LargestFace, numbers
 
 
 def evaluate(
@@ -37,6 +37,7 @@ def evaluate(
     plugin: Annotated[list[Path] | None, Option(help="A Python file with a head of your own.")] = None,
     json: Annotated[bool, Option("--json", help="Print only a list of results, as JSON.")] = False,
     cropped: Cropped = None,
+    largest_face: LargestFace = False,
     device: Device = "auto",
 ) -> None:
     """Score n-way k-shot episodes. Several models or heads sit the same episodes."""
@@ -58,6 +59,7 @@ def evaluate(
         seed=seed,
         device=device,
         cropped=cropped,
+        largest_face=largest_face,
         plugins=plugin or (),
     )
     print(dumps(results, indent=2) if json else show_results(results))

@@ -29,7 +29,7 @@ class Parts(NamedTuple):
 
 
 class Decomposition(nn.Module):
-    """Layers are normalised, not batches: one set of running statistics cannot serve every turn of a cascade."""
+    """Layers are normalised, not batches: one running mean cannot serve every turn of a cascade."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -68,14 +68,16 @@ class Decompose(Classifier):
 
     def build(self) -> None:
         self.decompose = decomposition(self.network)
-        self.classifier = self.network.output("decomposed", self.recipe.classes)
+        width, count = self.network.encoder.width, max(2, len(self.recipe.classes))
+        # Named by its size, so that a later run with other classes starts a new one.
+        self.classifier = self.network.share(f"expressions_{count}", lambda: nn.Linear(width, count))
 
     def loss(self, features: Features, batch: Batch) -> Tensor:
         return super().loss(features._replace(embedding=self.decompose(features.embedding).expression), batch)
 
 
 class Domain(Objective):
-    """Name the domain from the remainder. A client with one domain sits it out; the classifier stays local."""
+    """Name the domain from the remainder. A client with one domain sits out. The classifier is local."""
 
     name = "domain"
 

@@ -1,7 +1,7 @@
 """Convolutional relation network for facial expression recognition in the wild (Zhu, Mao et al., 2022).
 
-A relation network whose class map attends to what the class's faces have in common. A second loss asks that
-the Jensen-Shannon divergence between a query's map and a class's be small for its own class and large otherwise.
+A relation network whose class map attends to what the class's faces have in common. A second loss asks for
+a small Jensen-Shannon divergence between a query's map and its own class's, and a large one from the others'.
 """
 
 import math

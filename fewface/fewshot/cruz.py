@@ -1,7 +1,7 @@
 """One-shot similarity scores for facial emotion recognition (Cruz, Bhanu and Thakoor, 2014).
 
 A linear discriminant tells a class's reference from a background set, and scores the query; then the two
-swap places, and the scores are averaged. The reference is the class's mean, and the background is the support.
+swap places, and the scores are averaged. A reference is a class's mean, and the background is the support.
 """
 
 import torch

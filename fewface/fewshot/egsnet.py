@@ -1,7 +1,7 @@
 """EGS-Net, from When Facial Expression Recognition Meets Few-Shot Learning (Zou et al., 2022).
 
 An emotion branch and a similarity branch first share one encoder. Then each has its own, and they take turns:
-one trains on its own loss and on this one, which draws it toward the other's embedding. The recipe does the rest.
+one trains on its own loss and on this one, which draws it toward the other's embedding.
 """
 
 import torch

@@ -40,7 +40,7 @@ class Support(NamedTuple):
         return (self.shares.mT @ self.faces.flatten(2)).unflatten(2, self.faces.shape[2:])
 
     def centred(self, values: Tensor) -> tuple[Tensor, Tensor]:
-        """`values` [episodes, N, D] ready for least squares with every class weighing alike, and their mean."""
+        """`values` [episodes, N, D] ready for least squares with classes weighing alike, and their mean."""
         weights = self.shares.sum(2, keepdim=True)
         weights = weights / weights.sum(1, keepdim=True)
         mean = weights.mT @ values
@@ -113,7 +113,7 @@ def choose_head(network: Network, name: str | None = None) -> Head:
         if own and own not in Head.choices():
             raise UserError(
                 f"This model was trained for the head '{own}', which is not built in. "
-                f"Load its file with --plugin, or choose one of these with --head: {', '.join(Head.choices())}."
+                f"Load its file with --plugin, or give --head one of: {', '.join(Head.choices())}."
             )
         # A model that has yet to be trained for its head still needs one.
         name = own if own and Head.named(own).suits(network) else DEFAULT_HEAD

@@ -1,7 +1,7 @@
 """Soft k-means, from Meta-Learning for Semi-Supervised Few-Shot Classification (Ren et al., 2018).
 
 Unlabelled faces are shared out softly among the prototypes, which then move toward their share.
-It is transductive: in an evaluation the unlabelled faces are the queries, so each answer depends on the others.
+It is transductive: in an evaluation the unlabelled faces are the queries, so answers depend on each other.
 """
 
 import torch

@@ -1,7 +1,8 @@
 """Model-Agnostic Meta-Learning (Finn, Abbeel and Levine, 2017), to first order.
 
-A learner takes a few gradient steps on the support, and the queries' gradient at the weights that it reaches is
-applied to those that it began from. The learner is two layers on the embedding; the encoder learns in the outer loop.
+A learner takes a few gradient steps on the support, and the queries' gradient at the weights that it reaches
+is applied to those that it began from. The learner is two layers on the embedding, and the encoder under it
+learns in the outer loop alone.
 """
 
 import torch

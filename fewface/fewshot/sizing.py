@@ -75,6 +75,7 @@ def _too_few(pool: Pool, classes: Sequence[str], shape: Shape, named: bool) -> U
     fewer = f", or {largest(1)} with --query 1" if largest(1) > largest(shape.query) else ""
     return UserError(
         f"Too few faces for {shape.way}-way {shape.shot}-shot episodes with {queries} a class: "
-        f"'{short}' has {counts[short]}{where}{rule}. The largest k that fits is {largest(shape.query)}{fewer}. "
+        f"'{short}' has {counts[short]}{where}{rule}. "
+        f"The largest k that fits is {largest(shape.query)}{fewer}. "
         "Lower --shot or --way, or choose other --classes."
     )

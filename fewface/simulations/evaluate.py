@@ -1,8 +1,9 @@
 """`fewface evaluate`: n-way k-shot accuracy of one model or several, on the same episodes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -20,10 +21,12 @@ from fewface.models.file import StoredModel
 from fewface.readers import read_faces
 from fewface.recipe import Names, as_list
 from fewface.settings import Settings
-from fewface.simulations.exam import Candidate, Exam, Result
-from fewface.simulations.protocol import unmixed_classes
+from fewface.simulations.exam import Candidate, Exam
+from fewface.simulations.protocol import ALL, unmixed_classes
+from fewface.simulations.results import Result
 
-AnyModel = str | Path | StoredModel | Model
+AnyModel = str | PathLike | StoredModel | Model
+SMALL = {"size": 48, "colour": False}
 
 
 class Request(Settings):
@@ -53,6 +56,7 @@ def evaluate(
     seed: int = 0,
     device: str | torch.device = "auto",
     cropped: bool | None = None,
+    largest_face: bool = False,
     plugins: Sequence[str | Path] = (),
 ) -> list[Result]:
     """One result for each model, head and shot, in percent. docs/evaluate.md lists a result's keys.
@@ -64,38 +68,42 @@ def evaluate(
     load_plugins(plugins)
     heads: list[str | None] = [Head.named(name).name for name in dict.fromkeys(request.head)]
     models = [model] if isinstance(model, AnyModel) else list(model)
-    exam = Exam(_candidates(models, data, label, cropped, device), split and split.lower(), request.people)
+    if isinstance(data, Faces) and label:
+        data = data.labelled_by(label)
+    read = cache(partial(read_faces, data, label=label, cropped=cropped, largest_face=largest_face))
+    candidates = [_candidate(number, each, data, read, device) for number, each in enumerate(models, 1)]
+    if not candidates:
+        raise UserError("There is no model to evaluate. Give at least one.")
+    exam = Exam(candidates, split and split.lower(), request.people)
     return exam.sit(heads or [None], _choose_sizes(exam, request), request.episodes, request.seed)
 
 
-def _candidates(
-    models: list[AnyModel],
+def _candidate(
+    number: int,
+    given: AnyModel,
     data: str | Path | Faces,
-    label: str | None,
-    cropped: bool | None,
+    read: Callable[..., Faces],
     device: str | torch.device,
-) -> list[Candidate]:
-    @cache
-    def faces_at(size: int, colour: bool) -> Faces:
-        if not isinstance(data, Faces):
-            return read_faces(data, size=size, colour=colour, cropped=cropped, label=label)
-        if data.images.shape[1:] != (3 if colour else 1, size, size):
+) -> Candidate:
+    if isinstance(given, str | PathLike):
+        name, model = fspath(given), load(fspath(given), device)
+    else:
+        name, model = f"model {number}", given if isinstance(given, Model) else Model(given, device)
+    info = model.stored.info
+    shape = {"size": info.size, "colour": info.colour}
+    if isinstance(data, Faces):
+        if data.images.shape[1:] != (3 if info.colour else 1, info.size, info.size):
             raise UserError(
-                f"The model takes {size}-pixel {'colour' if colour else 'grey'} faces, and these are "
-                f"{tuple(data.images.shape[1:])}. Pass their path, or read them with size={size}, colour={colour}."
+                f"These faces have the shape {tuple(data.images.shape[1:])}, which {name} does not take. "
+                f"Give their path, or read them with size={info.size}, colour={info.colour}."
             )
-        return data.labelled_by(label) if label else data
-
-    candidates = []
-    for number, given in enumerate(models, 1):
-        if isinstance(given, str | Path):
-            name, model = str(given), load(given, device)
-        else:
-            name, model = f"model {number}", given if isinstance(given, Model) else Model(given, device)
-        candidates.append(Candidate(name, model, faces_at(model.stored.info.size, model.stored.info.colour)))
-    if len({len(each.faces) for each in candidates}) != 1:
-        raise UserError("Give at least one model, and data in which all of them find the same faces.")
-    return candidates
+        return Candidate(name, model, data)
+    if "faces" in model.stored.seen or info.size <= SMALL["size"]:
+        return Candidate(name, model, read(**shape))
+    # With no fingerprints to match, small faces serve to find copies, and only the test split is decoded large.
+    return Candidate(
+        name, model, read(**SMALL), lambda split: read(**shape, split=None if split == ALL else split)
+    )
 
 
 def _choose_sizes(exam: Exam, request: Request) -> Sizes:

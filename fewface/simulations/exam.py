@@ -1,13 +1,14 @@
 """Models sitting the same episodes: encode each face once, score every head, and pair the results."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from fewface.errors import UserError
 from fewface.faces.container import Faces
 from fewface.fewshot.accuracy import Tally, clustered_interval, interval
 from fewface.fewshot.episodes import People, Pool
@@ -15,22 +16,36 @@ from fewface.fewshot.head import Head, choose_head
 from fewface.fewshot.sizing import Sizes
 from fewface.inference.model import Model
 from fewface.models.encoder import Features
-from fewface.simulations.protocol import Exposure, choose_faces
-
-Result = dict[str, Any]
+from fewface.simulations.protocol import ALL, Exposure, Testing, choose_faces
+from fewface.simulations.results import Result
 
 
 @dataclass
 class Candidate:
-    """`faces` is the whole data set, at the size that the model takes."""
+    """`faces` is the whole data set at the model's size, unless `read_split` gives a split at that size."""
 
     name: str
     model: Model
     faces: Faces
+    read_split: Callable[[str], Faces] | None = None
+
+    def images(self, testing: Testing) -> Tensor:
+        if self.read_split is None:
+            return self.faces.images[testing.rows]
+        rows = np.flatnonzero(self.faces.in_split(testing.split) | (testing.split == ALL))
+        large = self.read_split(testing.split)
+        _require_same_faces(len(large), len(rows))
+        return large.images[rows.searchsorted(testing.rows)]
+
+
+def _require_same_faces(*counts: int) -> None:
+    if len(set(counts)) > 1:
+        raise UserError("The data gives other faces at other image sizes. Pass --cropped or --no-cropped.")
 
 
 class Exam:
     def __init__(self, candidates: Sequence[Candidate], split: str | None, people: People) -> None:
+        _require_same_faces(*(len(each.faces) for each in candidates))
         self.candidates, self.people = candidates, people
         self.exposures = [Exposure(each.model.stored, each.faces) for each in candidates]
         self.testing = choose_faces(self.exposures, split, people)
@@ -48,7 +63,7 @@ class Exam:
         """Of the test faces, by the candidate at `position`."""
         if position not in self._encoded or (maps and not self._encoded[position].maps.numel()):
             candidate = self.candidates[position]
-            images = candidate.faces.images[self.testing.rows]
+            images = candidate.images(self.testing)
             self._encoded[position] = candidate.model.network.encode(images, maps=maps)
         return self._encoded[position]
 
@@ -122,13 +137,14 @@ class Exam:
     @torch.no_grad()
     def classification(self, position: int = 0) -> Result | None:
         """For a model with class names: its scores on the test faces of those classes, with no support."""
-        network = self.candidates[position].model.network
-        classes = network.info.classes
+        readout = self.candidates[position].model.readout
+        classes = readout.classes
         truth = self.faces.codes("label", classes).numpy()
         known = truth >= 0
         if not known.any():
             return None
-        guesses = network.output("classifier")(self.features(position).embedding).argmax(1).cpu().numpy()
+        features = self.features(position, maps=bool(readout.head and readout.head.needs_maps))
+        guesses = readout.logits(features).argmax(1).cpu().numpy()
         pairs = truth[known] * len(classes) + guesses[known]
         confusion = np.bincount(pairs, minlength=len(classes) ** 2).reshape(len(classes), -1)
         recall = {

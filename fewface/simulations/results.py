@@ -35,6 +35,10 @@ def with_interval(value: float, half: float | None, sign: str = "") -> str:
     return f"{value:{sign}.1f}" + ("" if half is None else f" ± {half:.1f}")
 
 
+def size_in_bytes(count: float) -> str:
+    return f"{count / 1e9:,.2f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
+
+
 def task(result: Result) -> str:
     return f"{result['way']}-way {result['shot']}-shot"
 

@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 
 from fewface.errors import UserError
 from fewface.faces.classes import fold_all
@@ -13,13 +12,21 @@ from fewface.inference.model import Model
 from fewface.models.file import StoredModel
 from fewface.progress import note
 from fewface.recipe import Recipe
-from fewface.seeds import seeded
-from fewface.simulations.exam import Candidate, Exam, Result
-from fewface.simulations.results import aligned, head_name, protocol_line, setting, task, with_interval
+from fewface.simulations.exam import Candidate, Exam
+from fewface.simulations.plan import Plan
+from fewface.simulations.portrait import client_scores, flat_embedding
+from fewface.simulations.results import (
+    Result,
+    aligned,
+    head_name,
+    protocol_line,
+    setting,
+    task,
+    with_interval,
+)
 
 QUICK_EPISODES = 200
 SHOTS_PLOTTED = (1, 2, 3, 5, 10)
-POINTS_PLOTTED = 600
 
 
 class RunScorer:
@@ -46,8 +53,8 @@ class RunScorer:
         exam = self._exam(model, self.splits[0]) if self.splits else None
         return self._sit(exam, self.settings.shot, self.settings.episodes) if exam else []
 
-    def portrait(self, model: StoredModel) -> dict[str, Any]:
-        """More for the report, on the same faces: accuracy at other shots, and a flat map of the embedding."""
+    def portrait(self, model: StoredModel, plan: Plan | None = None) -> dict[str, Any]:
+        """More for the report: accuracy at other shots, a flat map of the embedding, and each client's score."""
         exam = self._exam(model, self.splits[0]) if self.splits else None
         sizes = exam and self._sizes(exam, self.settings.shot)
         if exam is None or sizes is None:
@@ -56,7 +63,8 @@ class RunScorer:
             {key: result[key] for key in ("way", "shot", "accuracy", "ci95")}
             for result in self._sit_more(exam, sizes)
         ]
-        return {"shots": shots, "embedding": _flatten(exam, sizes.classes)}
+        clients = {"clients": client_scores(exam, sizes.classes, plan)} if plan else {}
+        return {"shots": shots, "embedding": flat_embedding(exam, sizes.classes)} | clients
 
     def _exam(self, model: StoredModel, split: str) -> Exam | None:
         if split not in self.splits:
@@ -93,22 +101,6 @@ def _try_to_sit(exam: Exam, sizes: Sizes | None, episodes: int) -> list[Result]:
     except UserError as error:
         note(f"Not scored: {error}")
         return []
-
-
-def _flatten(exam: Exam, classes: list[str]) -> dict[str, Any]:
-    """Some faces of each class on the first two principal axes of their unit-length embeddings."""
-    labels = exam.faces.codes("label", classes)
-    shuffled = torch.randperm(len(labels), generator=seeded("plot"))
-    each = max(1, POINTS_PLOTTED // len(classes))
-    rows = torch.cat([shuffled[labels[shuffled] == label][:each] for label in range(len(classes))])
-    points = F.normalize(exam.features().embedding.cpu()[rows], dim=1)
-    axes, spreads, _ = torch.linalg.svd(points - points.mean(0), full_matrices=False)
-    return {
-        "classes": classes,
-        "labels": labels[rows].tolist(),
-        "rows": exam.testing.rows[rows.numpy()].tolist(),
-        "points": [[round(value, 3) for value in point] for point in (axes * spreads)[:, :2].tolist()],
-    }
 
 
 def describe(before: list[Result], after: list[Result]) -> str:

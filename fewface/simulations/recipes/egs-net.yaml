@@ -1,0 +1,31 @@
+description: EGS-Net (Zou et al., 2022), emotion and similarity branches trained jointly, then in turns.
+head: prototypical
+stages:
+  - name: joint
+    rounds: 44
+    snapshot: true
+    objectives:
+      prototypical: {}
+      classifier: {batch: 12}
+    server: {momentum: 0.5}
+  # Two copies of the joint model. The similarity branch goes last, so it is the one that is saved.
+  - name: emotion
+    rounds: 2
+    repeat: 3
+    branch: joint
+    snapshot: true
+    teacher: similarity
+    lr: 0.0003
+    objectives:
+      classifier: {batch: 16}
+      mimic: {batch: 12}
+  - name: similarity
+    rounds: 2
+    repeat: 3
+    branch: joint
+    snapshot: true
+    teacher: emotion
+    lr: 0.0003
+    objectives:
+      prototypical: {}
+      mimic: {batch: 12}

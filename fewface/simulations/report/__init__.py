@@ -1,0 +1,35 @@
+"""`fewface report`: finished runs as one offline page, or as a table for a paper."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+
+from fewface.errors import UserError
+from fewface.files import write_atomically
+from fewface.simulations.report.page import render_page
+from fewface.simulations.report.runs import gather
+from fewface.simulations.report.tables import to_csv, to_latex, to_markdown, to_text
+
+__all__ = ["summarise_runs", "write_report"]
+
+TABLES = {".md": to_markdown, ".csv": to_csv, ".tex": to_latex}
+
+
+def write_report(runs: Sequence[str | PathLike], out: str | Path, faces: str | Path | None = None) -> Path:
+    """The ending of `out` decides its format. `faces` is the runs' data, if some faces are to be shown."""
+    out = Path(out).expanduser()
+    kind = out.suffix.lower()
+    if kind not in (".html", *TABLES):
+        raise UserError(
+            f"A report cannot be written as '{out.name}'. End its name with .html, .md, .csv or .tex."
+        )
+    experiments = gather(runs)
+    if kind != ".html" and not any(each.results for each in experiments):
+        raise UserError("None of these runs has scores for a table. Train on data with a test split.")
+    write_atomically(out, render_page(experiments, faces) if kind == ".html" else TABLES[kind](experiments))
+    return out
+
+
+def summarise_runs(runs: Sequence[str | PathLike]) -> str:
+    """A table for the terminal, in which runs that differ only by seed are one row."""
+    return to_text(gather(runs))
