@@ -1,0 +1,60 @@
+"""DISFA: a video of each person, or frames from it, with the intensity of twelve units in every frame."""
+
+from collections import defaultdict
+
+from fewface.errors import UserError
+from fewface.readers.listing import Listing
+from fewface.readers.tree import Tree
+
+SUBJECT = r"SN\d{3}"
+
+# The units of each frame, counted from 0.
+Coding = dict[int, dict[str, float]]
+
+
+def recognise(tree: Tree) -> Listing | None:
+    coded: dict[str, Coding] = defaultdict(lambda: defaultdict(dict))
+    for folder, file in tree.files(SUBJECT, rf"({SUBJECT})_au(\d+)\.txt"):
+        for frame, level in _levels(tree, folder + file[0]):
+            coded[file[1].upper()][frame - 1][f"AU{int(file[2]):02}"] = level
+    if not coded:
+        return None
+    stills: dict[str, dict[int, str]] = defaultdict(dict)
+    for folder, file in tree.files(SUBJECT, r"(\d+)\.(png|jpe?g|bmp)"):
+        stills[folder.split("/")[-2].upper()].setdefault(int(file[1]), folder + file[0])
+    # The left camera's video, where there are both.
+    found = sorted(
+        tree.files(name=rf"(left|right)_?video_?({SUBJECT}).*\.avi"), key=lambda f: f[1][1].lower()
+    )
+    videos = {file[2].upper(): folder + file[0] for folder, file in reversed(found)}
+    rows, notes = [], []
+    for subject, frames in coded.items():
+        paths = stills.get(subject) or (dict.fromkeys(frames, videos[subject]) if subject in videos else {})
+        if not paths:
+            notes.append(f"{subject} has labels, but no video and no frames.")
+        first = _first_number(paths, frames)
+        for number, path in sorted(paths.items()):
+            row = {"path": path, "subject": subject, "clip": subject, "frame": number - first}
+            rows.append(row | frames.get(number - first, {}))
+    if not rows:
+        raise UserError(
+            f"{tree.root} has DISFA's labels but no faces. Add its videos, or frames as img/SN001/0.png."
+        )
+    listing = Listing.of_rows(tree.root, rows, "DISFA")
+    listing.notes += notes
+    return listing
+
+
+def _first_number(paths: dict[int, str], frames: Coding) -> int:
+    """Frames count from 0, unless they run from 1 to one past the last label, as FFmpeg writes them."""
+    return int(0 not in paths and max(frames) + 1 in paths)
+
+
+def _levels(tree: Tree, path: str) -> list[tuple[int, float]]:
+    lines = [line.split(",") for line in tree.read_text(path).splitlines() if line.strip()]
+    try:
+        return [(int(frame), float(level)) for frame, level in lines]
+    except ValueError as error:
+        raise UserError(
+            f"{tree.root / path} should hold lines of frame,intensity. Copy it again from its archive."
+        ) from error

@@ -1,0 +1,57 @@
+"""Valence and arousal, by the concordance correlation coefficient (Lin, 1989).
+
+Concordance asks for the right order, mean and spread at once. A squared error is added, since concordance
+says nothing on a client whose faces all have much the same value.
+"""
+
+import torch
+from pydantic import NonNegativeFloat
+from torch import Generator, Tensor
+
+from fewface.faces.augment import augment
+from fewface.models.encoder import Features
+from fewface.objective import Batch, Client, Objective
+from fewface.weak.outputs import AFFECT, reading
+from fewface.weak.targets import known_mean, targets, with_any
+
+
+def concordance_loss(predicted: Tensor, true: Tensor, squared: float = 1.0) -> Tensor:
+    """1 - CCC, plus `squared` times the mean squared error, over the values [N] of `true` that are known."""
+    known, true = ~true.isnan(), true.nan_to_num()
+    x, y = predicted - known_mean(predicted, known), true - known_mean(true, known)
+    together, error = 2 * known_mean(x * y, known), known_mean((predicted - true).square(), known)
+    # Both variances and the squared gap between the means add up to `error + together`.
+    return error / (error + together + 1e-6) + squared * error
+
+
+class Affect(Objective):
+    name = "affect"
+
+    class Settings(Objective.Settings):
+        strength: NonNegativeFloat = 1.0
+        squared: NonNegativeFloat = 1.0
+
+    def build(self) -> None:
+        for name in AFFECT:  # apart, so that one which nobody has labelled stays out of the model
+            self.network.output(name, [name])
+
+    def prepare(self, client: Client) -> Tensor:
+        values = targets(client.faces, AFFECT)
+        self.values = {
+            name: each for name, each in zip(AFFECT, values.T, strict=True) if each.isfinite().any()
+        }
+        return with_any(values)
+
+    def draw(self, generator: Generator) -> Batch:
+        rows = self.sample(generator)
+        views = augment(self.client.pixels(rows), generator, self.settings.strength)
+        return {"images": views} | {name: values[rows] for name, values in self.values.items()}
+
+    def loss(self, features: Features, batch: Batch) -> Tensor:
+        predicted = {
+            name: reading(name, self.network.output(name)(features.embedding)) for name in self.values
+        }
+        losses = [
+            concordance_loss(x[:, 0], batch[name], self.settings.squared) for name, x in predicted.items()
+        ]
+        return torch.stack(losses).sum()

@@ -1,0 +1,48 @@
+"""How strong an expression is, from 0 to 5, by ordinal regression (McCullagh, 1980).
+
+One number is compared with a threshold between each pair of levels, so a near miss costs less than a far one.
+"""
+
+import torch
+import torch.nn.functional as F
+from pydantic import NonNegativeFloat
+from torch import Generator, Tensor
+
+from fewface.faces.augment import augment
+from fewface.models.encoder import Features
+from fewface.objective import Batch, Client, Objective
+from fewface.weak.outputs import TOP, logit_of
+from fewface.weak.targets import known_mean, targets, with_any
+
+THRESHOLDS = [logit_of(level + 0.5) for level in range(TOP)]
+SHARPNESS = 2.0
+
+
+def ordinal_loss(logits: Tensor, levels: Tensor) -> Tensor:
+    """Both are [N]. A level may lie between two whole ones, or be NaN."""
+    passed = (levels.nan_to_num()[:, None] - torch.arange(TOP, device=levels.device)).clamp(0, 1)
+    margins = SHARPNESS * (logits[:, None] - logits.new_tensor(THRESHOLDS))
+    losses = F.binary_cross_entropy_with_logits(margins, passed, reduction="none")
+    return known_mean(losses.mean(1), ~levels.isnan())
+
+
+class Intensity(Objective):
+    name = "intensity"
+
+    class Settings(Objective.Settings):
+        strength: NonNegativeFloat = 1.0
+
+    def build(self) -> None:
+        self.intensity = self.network.output("intensity", ["intensity"])
+
+    def prepare(self, client: Client) -> Tensor:
+        self.levels = targets(client.faces, ["intensity"])
+        return with_any(self.levels)
+
+    def draw(self, generator: Generator) -> Batch:
+        rows = self.sample(generator)
+        views = augment(self.client.pixels(rows), generator, self.settings.strength)
+        return {"images": views, "levels": self.levels[rows, 0]}
+
+    def loss(self, features: Features, batch: Batch) -> Tensor:
+        return ordinal_loss(self.intensity(features.embedding)[:, 0], batch["levels"])

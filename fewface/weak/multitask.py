@@ -1,0 +1,87 @@
+"""Multitask emotion recognition with incomplete labels (Deng, Chen and Shi, 2020).
+
+Each face trains the outputs that it has a label for. A teacher, trained that way first, then fills in the
+others, so that a client with one kind of label no longer pulls the encoder away from the other kinds.
+"""
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+from torch import Generator, Tensor
+
+from fewface.faces.augment import augment
+from fewface.models.encoder import Features
+from fewface.objective import Batch, Client, Objective
+from fewface.weak.affect import concordance_loss
+from fewface.weak.outputs import AFFECT, reading
+from fewface.weak.targets import known_mean, only_presence, targets, with_any
+from fewface.weak.units import SCALE, units_loss
+
+
+class Multitask(Objective):
+    name = "multitask"
+
+    class Settings(Objective.Settings):
+        strength: NonNegativeFloat = 1.0
+        # The weight of the teacher where a label is missing. At 0 there is no teacher.
+        fill_in: NonNegativeFloat = 0.0
+        # The teacher's share of the say where there is a label.
+        soften: float = Field(0.0, ge=0, le=1)
+        temperature: PositiveFloat = 1.5
+
+    def build(self) -> None:
+        named = {"classifier": self.recipe.classes, "units": self.recipe.units} | {n: [n] for n in AFFECT}
+        self.tasks = [task for task, names in named.items() if names]
+        for task in self.tasks:
+            self.network.output(task, named[task])
+
+    def prepare(self, client: Client) -> Tensor:
+        classes = client.labels[:, None].float().masked_fill(client.labels[:, None] < 0, torch.nan)
+        columns = self.network.info.outputs
+        every = {t: classes if t == "classifier" else targets(client.faces, columns[t]) for t in self.tasks}
+        # Tasks that are neither labelled nor taught here are left untouched, and so out of the update.
+        self.labels = {task: values for task, values in every.items() if values.isfinite().any()}
+        self.taught = [task for task in self.tasks if self.settings.fill_in and client.teacher.has(task)]
+        self.binary = only_presence(client.faces)
+        counts = torch.bincount(client.labels[client.labelled], minlength=len(client.classes))
+        self.log_shares = (counts + 0.1).log().to(client.device)
+        return with_any(torch.cat(list(every.values()), 1))
+
+    def draw(self, generator: Generator) -> Batch:
+        rows = self.sample(generator)
+        views = augment(self.client.pixels(rows), generator, self.settings.strength)
+        return {"images": views} | {task: values[rows] for task, values in self.labels.items()}
+
+    def loss(self, features: Features, batch: Batch) -> Tensor:
+        logits = {
+            task: self.network.output(task)(features.embedding) for task in (*self.labels, *self.taught)
+        }
+        loss = features.embedding.new_zeros(())
+        for task in self.labels:
+            trust = 1 - self.settings.soften if task in self.taught else 1
+            loss = loss + trust * self._against_labels(task, logits[task], batch[task])
+        if self.taught:
+            seen = self.client.teacher(batch["images"]).embedding
+        for task in self.taught:
+            gaps = self._against_teacher(task, logits[task], self.client.teacher.output(task)(seen).detach())
+            missing = batch[task].isnan() if task in batch else torch.ones_like(gaps, dtype=torch.bool)
+            loss = loss + (gaps * torch.where(missing, self.settings.fill_in, self.settings.soften)).mean()
+        return loss
+
+    def _against_labels(self, task: str, logits: Tensor, labels: Tensor) -> Tensor:
+        if task == "units":
+            return units_loss(logits, labels, self.binary)
+        if task in AFFECT:
+            return concordance_loss(reading(task, logits[:, 0]), labels[:, 0])
+        losses = F.cross_entropy(logits + self.log_shares, labels[:, 0].nan_to_num().long(), reduction="none")
+        return known_mean(losses, ~labels[:, 0].isnan())
+
+    def _against_teacher(self, task: str, logits: Tensor, taught: Tensor) -> Tensor:
+        """The cross-entropy with the teacher's softened answer, for each label that a face could have."""
+        heat = self.settings.temperature
+        if task == "classifier":
+            return (
+                heat**2
+                * F.cross_entropy(logits / heat, (taught / heat).softmax(1), reduction="none")[:, None]
+            )
+        return SCALE * F.binary_cross_entropy_with_logits(logits, taught.sigmoid(), reduction="none")

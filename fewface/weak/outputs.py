@@ -1,0 +1,36 @@
+"""How a model's named linear outputs become the columns that `predict` writes."""
+
+import math
+
+from torch import Tensor
+
+from fewface.models.network import Network
+
+TOP = 5  # of the FACS scale, which intensities share
+PRESENT = 2  # an action unit counts as present from this intensity up
+AFFECT = ("valence", "arousal")
+
+# A sigmoid takes each of these outputs into its range. Any other output is read as it is.
+RANGES = {"units": (0, TOP), "intensity": (0, TOP)} | dict.fromkeys(AFFECT, (-1, 1))
+
+
+def reading(output: str, logits: Tensor) -> Tensor:
+    if output not in RANGES:
+        return logits
+    low, high = RANGES[output]
+    return low + (high - low) * logits.sigmoid()
+
+
+def logit_of(level: float) -> float:
+    """The logit that reads as this intensity."""
+    return math.log(level / (TOP - level))
+
+
+def read_out(network: Network, embedding: Tensor) -> dict[str, Tensor]:
+    """All that the model says of each face besides its class, by column: AU01, intensity, valence..."""
+    readings: dict[str, Tensor] = {}
+    for output, columns in network.info.outputs.items():
+        if output != "classifier":
+            values = reading(output, network.output(output)(embedding))
+            readings.update(zip(columns, values.unbind(-1), strict=True))
+    return readings

@@ -1,0 +1,55 @@
+"""Facial action units (FACS; Ekman and Friesen, 1978), from labels of intensity or of presence alone.
+
+One number for each unit serves both: it reads as an intensity from 0 to 5, and as present from 2 up.
+A missing label adds nothing to the loss, so clients may each have coded different units.
+"""
+
+import torch.nn.functional as F
+from pydantic import NonNegativeFloat
+from torch import Generator, Tensor
+
+from fewface.faces.augment import augment
+from fewface.models.encoder import Features
+from fewface.objective import Batch, Client, Objective
+from fewface.weak.outputs import PRESENT, TOP, logit_of
+from fewface.weak.targets import known_mean, only_presence, targets, with_any
+
+SHARPNESS = 2.0  # of the step from absent to present
+SCALE = 4.0  # brings a mean over units to about the size of a class's cross-entropy
+
+
+def units_loss(logits: Tensor, levels: Tensor, binary: bool, presence: float = 0.5) -> Tensor:
+    """Both are [N, units]. With `binary`, the labels are 0 or 1 and say nothing of intensity."""
+    known, levels = ~levels.isnan(), levels.nan_to_num()
+    present = levels if binary else (levels >= PRESENT).float()
+    entropy = F.binary_cross_entropy_with_logits
+    losses = entropy(SHARPNESS * (logits - logit_of(PRESENT)), present, reduction="none")
+    if not binary:
+        losses = entropy(logits, levels / TOP, reduction="none") + presence * losses
+    return SCALE * known_mean(losses, known)
+
+
+class Units(Objective):
+    name = "units"
+
+    class Settings(Objective.Settings):
+        strength: NonNegativeFloat = 1.0
+        presence: NonNegativeFloat = 0.5
+
+    def build(self) -> None:
+        self.units = self.network.output("units", self.recipe.units)
+
+    def prepare(self, client: Client) -> Tensor:
+        self.levels = targets(client.faces, self.network.info.outputs["units"])
+        self.binary = only_presence(client.faces)
+        return with_any(self.levels)
+
+    def draw(self, generator: Generator) -> Batch:
+        rows = self.sample(generator)
+        views = augment(self.client.pixels(rows), generator, self.settings.strength)
+        return {"images": views, "levels": self.levels[rows]}
+
+    def loss(self, features: Features, batch: Batch) -> Tensor:
+        return units_loss(
+            self.units(features.embedding), batch["levels"], self.binary, self.settings.presence
+        )
