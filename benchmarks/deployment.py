@@ -7,17 +7,23 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
 import psutil
+import yaml
 from PIL import Image
 
 from fewface.faces.container import Faces
+from fewface.readers import read_faces
 from fewface.runtime.server_folder import ServerFolder
 from fewface.runtime.status import summarise
+from fewface.simulations.simulate import DEMO_FACES
 
 PATIENCE = 240
+# The least that a device's default policy accepts. SimCLR also keeps weights on the device between rounds.
+SMALL_ROUNDS = {"name": "small", "steps": 4, "objectives": {"simclr": {"batch": 8}}}
 
 
 def free_port() -> int:
@@ -68,8 +74,10 @@ class Deployment:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for process in self.processes.values():
-            process.kill()
+        for name, process in self.processes.items():
+            for member in self.family(name) if process.poll() is None else ():
+                with suppress(psutil.NoSuchProcess):
+                    member.kill()
             process.wait()
 
     def invite(self, name: str) -> Path:
@@ -83,6 +91,17 @@ class Deployment:
 
     def log(self, name: str) -> str:
         return (self.root / f"{name}.log").read_text()
+
+    def deal_rendered_faces(self, each: int = 200) -> None:
+        faces = read_faces(DEMO_FACES).split("train")
+        for turn, name in enumerate(self.names):
+            write_folder(faces.select(slice(turn * each, (turn + 1) * each)), self.data(name))
+
+    def write_recipe(self, stage: dict[str, Any], rounds: int) -> str:
+        (path := self.root / "recipe.yaml").write_text(
+            yaml.safe_dump({"stages": [stage | {"rounds": rounds}]})
+        )
+        return str(path)
 
     def launch(self, name: str, *command: object) -> None:
         with (self.root / f"{name}.log").open("ab") as log:

@@ -29,7 +29,7 @@ _REASONS = {
     Refusal.FAILED: "it failed; the cause is in its own log",
     Refusal.NOTHING_TO_LEARN: "it has no faces or labels that this stage can use",
     Refusal.OTHER_VERSION: "it runs another version of fewface; install the server's",
-    Refusal.OTHER_CLASSES: "its labels have other class names than the recipe's; rename them, or set `classes`",
+    Refusal.OTHER_CLASSES: "it has other class names than the recipe; rename them, or set `classes`",
     Refusal.NOT_ALLOWED: "the recipe names something that it has not installed or allowed; see its log",
     Refusal.TOO_FEW_FACES: "it has fewer usable faces than its policy needs; add faces or labels",
     Refusal.TOO_REVEALING: "its policy finds the round too revealing; use more steps and larger batches",

@@ -6,20 +6,21 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option, Typer
 
-from fewface.cli.options import Cropped, Device, Label
+from fewface.cli.label import label as label_faces
+from fewface.cli.options import Cropped, Device, Label, LargestFace
 from fewface.errors import UserError
 
 if TYPE_CHECKING:
     from fewface.client.store import Source, Store
 
 app = Typer(help="Take part in a federation from this device.", rich_markup_mode=None)
+app.command("label")(label_faces)
 
 InviteFile = Annotated[Path, Argument(metavar="INVITE", help="The file from `fewface server invite`.")]
 Data = Annotated[
     Path | None,
     Option("--data", metavar="DATA", help="This device's folder or table.  [default: the last run's]"),
 ]
-LargestFace = Annotated[bool, Option("--largest-face")]
 PolicyFile = Annotated[
     Path | None, Option("--policy", metavar="FILE", help="This device's limits.  [default: in its store]")
 ]

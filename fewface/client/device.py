@@ -135,8 +135,8 @@ class Device:
         if strange and strange != self._strange_classes:
             known = plain(", ".join(theirs)) or "none"
             note(
-                f"The server has other class names ({known}), so faces labelled {', '.join(strange)} count as "
-                "unlabelled. Rename them, or have them added to the recipe's `classes`."
+                f"The server has other class names ({known}), so faces labelled {', '.join(strange)} count "
+                "as unlabelled. Rename them, or have them added to the recipe's `classes`."
             )
         self._strange_classes = strange
 
@@ -170,7 +170,8 @@ class Device:
 def describe_faces(faces: Faces) -> str:
     train = faces.split("train")
     labelled = int((train.text("label") != "").sum())
-    return f"{len(train):,} faces to train on, {labelled:,} of them labelled; {len(faces) - len(train):,} held out."
+    held_out = len(faces) - len(train)
+    return f"{len(train):,} faces to train on, {labelled:,} of them labelled; {held_out:,} held out."
 
 
 def _check_allowed(kind: str, names: Iterable[str], allowed: list[str]) -> None:

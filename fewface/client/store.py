@@ -34,7 +34,7 @@ class Forgotten(Document):
     kind = "list of forgotten subjects"
     remedy = "Delete it, and run `fewface client forget` again for each of them."
 
-    subjects: list[str] = []
+    subjects: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Store:
             yield
 
     def using_faces(self) -> FileLock:
-        """Held while anything is derived from the faces, so that `forget` comes before or after, never between."""
+        """Held while anything is derived from the faces, so that `forget` never falls within a round."""
         return FileLock(self.path / ".faces.lock")
 
     def policy(self, other: Path | None = None) -> Policy:
@@ -108,14 +108,14 @@ class Store:
         if source != self.source():
             source.write(self.path / "source.json")
 
-    def forgotten(self) -> list[str]:
+    def forgotten(self) -> tuple[str, ...]:
         return Forgotten.read_if_any(self.path / "forgotten.json").subjects
 
     def forget(self, subject: str) -> None:
-        """Crops and local weights mix all subjects, so all go. The next round makes them anew without this one."""
+        """Crops and local weights mix subjects, so all go. The next round remakes them without this one."""
         self.create()
         with self.using_faces():
-            subjects = sorted({*self.forgotten(), subject.strip().casefold()})
+            subjects = tuple(sorted({*self.forgotten(), subject.casefold()}))
             for derived in (self.cache, self.local_state):
                 if derived.exists():
                     shutil.rmtree(derived)

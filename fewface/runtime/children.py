@@ -29,7 +29,7 @@ class Gone(Exception):
 
 
 class Child:
-    """Runs `main(pipe, **settings)` of `module`. Settings go by the pipe, since anyone may read a command line."""
+    """Runs `main(pipe, **settings)` of `module`. Settings go by the pipe, as a command line is public."""
 
     def __init__(self, module: str, **settings: Any) -> None:
         self._pipe, theirs = Pipe()
@@ -71,7 +71,7 @@ class Child:
 
 
 def allow_only(peer: tuple[str, int] | None) -> None:
-    """From now on, Python in this process can reach `peer` and nothing else, by redirect, proxy or download."""
+    """From now on, Python in this process reaches `peer` and nothing else: no redirect, no download."""
 
     def check(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "socket.getaddrinfo":

@@ -28,6 +28,7 @@ def main(pipe: Connection, name: str, store: str, source: Any, policy: Any, devi
         # Mistakes in the data show now, and the face detector is fetched if photos need it.
         with ours.store.using_faces():
             note(describe_faces(ours.read_faces(ModelInfo())))
+    torch.optim.SGD([torch.zeros(1)])  # the first optimiser takes seconds to import; no round should pay
     allow_only(None)
     pipe.send_bytes(SIGNAL)
     while True:

@@ -36,7 +36,7 @@ def serve(folder: ServerFolder, recipe: Recipe, out: Path, wait: float, listen: 
     start, run = _first_checkpoint(recipe), RunFolder(out)
     if conflict := run.conflict(start):
         raise UserError(f"{out} {conflict}. Name another folder with --out, or move this one away.")
-    with folder.claim(), _listen(folder.settings, listen) as listener, run.begin(start) as done:
+    with folder.claim(), listen_for(folder.settings, listen) as listener, run.begin(start) as done:
         board = StatusBoard(folder)
         _take_stock(board, run, done, recipe.rounds)
         link = SuperLink(folder, board)
@@ -83,7 +83,7 @@ def _check_deployable(recipe: Recipe) -> None:
                 )
 
 
-def _listen(address: Address, listen: str | None) -> socket.socket:
+def listen_for(address: Address, listen: str | None = None) -> socket.socket:
     """On every interface, unless the server's own address is this machine's loopback."""
     host = "127.0.0.1" if address.host == "localhost" else ""
     with suppress(ValueError):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from filelock import FileLock, Timeout
+from pydantic import Field
 
 from fewface.documents import Document
 from fewface.errors import UserError, unknown
@@ -21,8 +22,8 @@ class Roster(Document):
     kind = "list of devices"
     remedy = "Restore it, or delete it and invite the devices again."
 
-    invited: dict[str, str] = {}
-    revoked: dict[str, str] = {}
+    invited: dict[str, str] = Field(default_factory=dict)
+    revoked: dict[str, str] = Field(default_factory=dict)
 
 
 class ServerFolder:
@@ -90,7 +91,7 @@ class ServerFolder:
             roster = self.roster()
             if name in roster.invited.values():
                 raise UserError(
-                    f"'{name}' is already invited. Choose another name, or revoke it first to replace its key."
+                    f"'{name}' is already invited. Choose another name, or revoke it to replace its key."
                 )
             Invite(**self.settings.model_dump(), name=name, authority=authority, key=private).write(out)
             Roster(invited=roster.invited | {public: name}, revoked=roster.revoked).write(self._roster_file)

@@ -7,6 +7,8 @@ from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any
 
+from pydantic import Field
+
 from fewface.documents import Document
 from fewface.runtime.server_folder import ServerFolder
 from fewface.settings import Settings
@@ -33,7 +35,7 @@ class Status(Document):
     run: str | None = None
     round: int = 0
     rounds: int = 0
-    devices: dict[str, Standing] = {}
+    devices: dict[str, Standing] = Field(default_factory=dict)
 
     def of(self, name: str) -> Standing:
         return self.devices.get(name, Standing())

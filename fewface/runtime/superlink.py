@@ -42,6 +42,8 @@ BUNDLE = {
     """
 }
 MAX_DELIVERIES = 3
+# A device that goes offline with a task may only be reconnecting.
+SECONDS_TO_RETURN = 10
 MAX_REPLY_PARTS = 2000
 
 
@@ -117,13 +119,14 @@ class SuperLink(InMemoryGrid):
     def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
         wanted, replies = set(message_ids), []
         with self._lock:
-            online, invited = {node.node_id for node in self.get_nodes()}, self.folder.roster().invited
+            invited = self.folder.roster().invited
             for node in self.state.get_node_info(node_ids=list(self._assignments)):
                 assignment = self._assignments[node.node_id]
                 if assignment.header.metadata.message_id not in wanted:
                     continue
-                reply = self._collect(assignment) if node.public_key.decode() in invited else None
-                if reply is None and node.node_id not in online:
+                revoked = node.public_key.decode() not in invited
+                reply = None if revoked else self._collect(assignment)
+                if reply is None and (revoked or time.time() > node.online_until + SECONDS_TO_RETURN):
                     reply = Message(Error(ErrorCode.NODE_UNAVAILABLE), reply_to=assignment.header)
                 if reply is not None:
                     replies.append(reply)
@@ -181,7 +184,7 @@ class SuperLink(InMemoryGrid):
             )
 
     def has_message_for(self, node: int) -> bool:
-        """Called while a node waits for work. If it still owes a reply, it has lost the task: send it again."""
+        """For a node that waits for work. If it still owes a reply, it lost the task, which goes again."""
         self.state.acknowledge_node_heartbeat(node, HEARTBEAT_DEFAULT_INTERVAL)
         with self._lock:
             assignment = self._assignments.get(node)

@@ -1,4 +1,4 @@
-"""`client run`: passes messages between the node, which has the network, and the executor, which has the faces.
+"""`client run`: stands between the node, which has the network, and the executor, which has the faces.
 
 It bounds each round's time and memory, audits each reply, and restarts either child. It does not load torch.
 """
@@ -66,7 +66,7 @@ class Supervisor:
         return finished
 
     def _wait_for_welcome(self) -> None:
-        """Waits out what mends itself. A wrong certificate may be a captive portal's, once we know the invite."""
+        """Waits out what mends itself. Once an invite has worked, a wrong certificate may be a hotspot's."""
         said = None
         while True:
             try:

@@ -30,7 +30,7 @@ def set_id(message: Message, message_id: str) -> None:
 
 
 def deposit(message: Message, store: ObjectStore) -> int:
-    """Give `message` its id and put its objects in `store`, which holds equal ones once. Returns their size."""
+    """Give `message` its id, and `store` its objects: equal ones are held once. Returns their size."""
     with no_object_id_recompute():
         set_id(message, message.object_id)
         tree, objects = get_object_tree(message), get_all_nested_objects(message)
@@ -45,7 +45,7 @@ def stored_parts(tree: ObjectTree, store: ObjectStore) -> dict[str, bytes]:
 
 
 def assemble(root: str, parts: dict[str, bytes], limit: int) -> Message:
-    """The message that `parts` make. An array may repeat a chunk, so its size is checked before it is built."""
+    """The message that `parts` make. An array may repeat a chunk, so its size is checked first."""
     size = 0
     for part in parts.values():
         kind, chunks, length = get_object_head_values_from_object_content(part)

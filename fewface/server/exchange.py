@@ -34,9 +34,7 @@ class Exchange:
     def wait_for_clients(self) -> list[str]:
         """The same, once they make a quorum."""
         if len(self.clients()) < self.transport.quorum and self.live:
-            note(
-                f"Waiting for devices: {len(self.nodes)} of a quorum of {self.transport.quorum} are connected."
-            )
+            note(f"Waiting: {len(self.nodes)} devices are here, and the quorum is {self.transport.quorum}.")
             while len(self.clients()) < self.transport.quorum:
                 time.sleep(0.2)
         return sorted(self.nodes)
@@ -64,7 +62,7 @@ class Exchange:
         return replies[0] if replies else None
 
     def should_repeat(self, answered: int) -> bool:
-        """Whether a round fell short of its quorum. Absent devices are waited for; those that refuse, not long."""
+        """Whether a round missed its quorum. Absent devices are waited for; those that refuse, not long."""
         quorum = min(self.transport.quorum, self._asked)
         if not self.live or answered >= quorum:
             self._refused_tries = 0
