@@ -81,7 +81,8 @@ def test_rafdb_in_numbered_folders(tmp_path):
 
 def test_affectnet_full_release(tmp_path):
     fill(tmp_path / "Manually_Annotated_Images", "1/a.jpg", "1/b.jpg", "2/c.jpg", "2/d.jpg")
-    header = "subDirectory_filePath,face_x,face_y,face_width,face_height,facial_landmarks,expression,valence,arousal\n"
+    header = "subDirectory_filePath,face_x,face_y,face_width,face_height,facial_landmarks,"
+    header += "expression,valence,arousal\n"
     write(
         tmp_path / "training.csv",
         header + "1/a.jpg,1,1,9,9,1;2,6,-0.5,0.75\n1/b.jpg,NULL,1,9,9,1;2,10,-2,-2\n",

@@ -11,7 +11,6 @@ from PIL import Image
 
 from fewface import UserError, read_faces
 from fewface.readers import detector, images
-from fewface.readers.cropper import Cropper
 from fewface.readers.images import IMAGES, decode
 from fewface.readers.video import Video
 
@@ -94,6 +93,7 @@ def test_a_phone_video_is_turned_upright(tmp_path, turns):
         assert np.array_equal(next(video.frames())[1][..., 0] > 128, upright > 128)
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_a_huge_picture_is_refused_from_its_header(tmp_path):
     contents = bytearray(save(tmp_path / "a.png").read_bytes())
     for side in (12_000, 100_000):
@@ -139,16 +139,18 @@ def test_a_face_is_found_in_every_portrait(shared):
 
 
 @needs_detector
-def test_tilt_and_distance_give_nearly_one_crop(shared):
+@pytest.mark.parametrize(("degrees", "side"), [(25, 300), (-25, 300), (0, 150), (0, 1500)])
+def test_a_face_is_placed_alike_at_any_tilt_and_distance(shared, degrees, side):
     photo = Image.fromarray(portrait(shared))
-    views = [
-        photo,
-        photo.rotate(20, Image.Resampling.BICUBIC),
-        photo.resize((1200, 1200)),
-        photo.resize((200, 200)),
-    ]
-    crops = [Cropper().only_face(np.asarray(view)).flatten() for view in views]
-    assert np.corrcoef(crops)[0].min() > 0.9
+    (upright,) = detector.find_faces(np.asarray(photo))
+    (found,) = detector.find_faces(
+        np.asarray(photo.rotate(degrees, Image.Resampling.BICUBIC).resize((side, side)))
+    )
+    undo = np.exp(1j * np.radians(degrees)) * 300 / side
+    assert abs(found.edge * undo / upright.edge - 1) < 0.15
+    assert abs((found.centre - side / 2 * (1 + 1j)) * undo - (upright.centre - 150 - 150j)) < 0.05 * abs(
+        upright.edge
+    )
 
 
 @needs_detector

@@ -32,28 +32,21 @@ def enrol(
             f"{out} exists and is not a personal model, so it is left alone. Choose another --out."
         )
     base = load(model, device)
-    info = base.stored.info
-    faces = read_faces(
-        data,
-        size=info.size,
-        colour=info.colour,
-        cropped=cropped,
-        label=label,
-        largest_face=largest_face,
-        split="train",
-    )
+    faces = read_faces(data, **vars(base.cropper(cropped, largest_face)), label=label, split="train")
     personal = base.enrol(faces, head=head, keep_classes=keep_classes)
     personal.save(out)
 
     result = personal.enrolment
     assert result
-    width = max(map(len, result.shots))
+    width = max(map(len, result.shots), default=0)
     for name, count in result.shots.items():
-        origin = "known to the model" if name in info.classes and not result.head else "new"
+        origin = "known to the model" if name in base.stored.info.classes and not result.head else "new"
         print(f"{name:<{width}}  {count:>3} {'face ' if count == 1 else 'faces'}  ({origin})")
-    if result.accuracy is None:
+    for output, count in result.calibrated.items():
+        print(f"Calibrated {output} on {count:,} {'face' if count == 1 else 'faces'}.")
+    if result.accuracy is None and result.shots:
         print("Leave-one-out accuracy: not known, since it needs two faces of a class.")
-    else:
+    elif result.shots:
         print(
             f"Leave-one-out accuracy: {result.accuracy:.1f}% ({result.right:,} of {result.left_out:,} faces)"
         )

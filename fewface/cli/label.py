@@ -28,11 +28,10 @@ def label(
     from fewface.inference.model import load
     from fewface.progress import note
     from fewface.readers import read_faces
-    from fewface.readers.cropper import Cropper
     from fewface.readers.saved_labels import saved_path
 
     data, loaded = data.expanduser(), load(model, device)
-    cropper = Cropper(loaded.stored.info.size, loaded.stored.info.colour, cropped, largest_face)
+    cropper = loaded.cropper(cropped, largest_face)
     faces = read_faces(data, **vars(cropper), split="train")
     if not os.access(saved_path(data).parent, os.W_OK):
         raise UserError(

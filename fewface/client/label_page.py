@@ -31,7 +31,11 @@ class LabelPage:
         token = secrets.token_urlsafe(24)
         self.address = f"http://{HOST}:{self.socket.getsockname()[1]}/?token={token}"
         settings = uvicorn.Config(
-            make_app(labelling, token), log_level="warning", lifespan="off", timeout_graceful_shutdown=2
+            make_app(labelling, token),
+            log_level="warning",
+            lifespan="off",
+            ws="none",
+            timeout_graceful_shutdown=2,
         )
         self.server = uvicorn.Server(settings)
 

@@ -16,6 +16,9 @@ from fewface.models.file import Enrolment, StoredModel
 from fewface.models.network import Network
 from fewface.progress import note
 from fewface.readers.images import is_blank
+from fewface.weak.calibration import calibrate_outputs
+from fewface.weak.judgements import is_disputed, settle
+from fewface.weak.targets import REST
 
 MAX_CLASSES = 200
 ONE_BY_ONE = 200  # with more faces than this, a tenth are left out at a time
@@ -30,11 +33,34 @@ def enrol(
     head_name: str | None = None,
     keep_classes: bool = False,
 ) -> StoredModel:
-    faces = _usable(faces, keep_unlabelled=bool(head_name and Head.named(head_name).transductive))
-    if not head_name and not base.info.classes:
-        head_name = base.info.head
+    """`network` is `base`, live. Classes are taught; action units and the like are fitted to the person."""
+    if is_disputed(faces):
+        verdict = settle(network, faces)
+        note(str(verdict))
+        faces = verdict.faces
+    faces = _usable(faces)
+    calibrated, counts = calibrate_outputs(network, faces)
+    if calibrated and (not faces.classes or (faces.classes == [REST] and not base.info.classes)):
+        model = base
+    else:
+        head_name = head_name or (None if base.info.classes else base.info.head)
+        model = _taught(base, network, faces, head_name, keep_classes)
+    enrolment = (model.info.enrolment or Enrolment()).model_copy(update={"calibrated": counts})
+    # An evaluation must leave the examples out too.
+    examples = torch.from_numpy(faces.fingerprints())
+    seen = base.seen | {"faces": torch.cat([base.seen.get("faces", examples[:0]), examples]).unique()}
+    return StoredModel(
+        model.info.model_copy(update={"enrolment": enrolment}), model.weights | calibrated, seen
+    )
+
+
+def _taught(
+    base: StoredModel, network: Network, faces: Faces, head_name: str | None, keep_classes: bool
+) -> StoredModel:
     classes = _classes(faces, base.info.classes, keep_classes, head_name)
     head = choose_head(network, head_name) if head_name else Adaptation(network, classes)
+    if not head.transductive:
+        faces = faces.select(faces.text("label") != "")
     labels = faces.codes("label", classes).to(network.device)
     features = network.encode(faces.images, maps=head.needs_maps)
     fitted = head.enrol(features, labels, len(classes))
@@ -60,11 +86,7 @@ def enrol(
     else:
         weights |= {f"classifier.{name}": values[0].cpu() / temperature for name, values in fitted.items()}
         outputs["classifier"] = classes
-    info = base.info.model_copy(update={"outputs": outputs, "enrolment": enrolment})
-    # An evaluation must leave the examples out too.
-    examples = torch.from_numpy(faces.fingerprints())
-    seen = base.seen | {"faces": torch.cat([base.seen.get("faces", examples[:0]), examples]).unique()}
-    return StoredModel(info, weights, seen)
+    return StoredModel(base.info.model_copy(update={"outputs": outputs, "enrolment": enrolment}), weights)
 
 
 def leave_out(head: Head, faces: Tensor, labels: Tensor, folds: Tensor, way: int) -> tuple[Tensor, Tensor]:
@@ -102,10 +124,8 @@ def calibrate(logits: Tensor, truth: Tensor) -> float:
     return logs[(losses + (logs / TEMPERATURE_SPREAD).square() / 2).argmin()].exp().item()
 
 
-def _usable(faces: Faces, keep_unlabelled: bool) -> Faces:
+def _usable(faces: Faces) -> Faces:
     """Without blank pictures, or second copies of a face, which would vouch for each other."""
-    if not keep_unlabelled:
-        faces = faces.select(faces.text("label") != "")
     pairs = zip(faces.fingerprints().tolist(), faces.text("label"), strict=True)
     rows = [
         row

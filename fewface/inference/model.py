@@ -24,6 +24,7 @@ from fewface.readers import read_faces
 from fewface.readers.cropper import Cropper
 from fewface.readers.listing import text
 from fewface.readers.problems import Problem, Unusable
+from fewface.weak.outputs import read_out
 
 CROPS_AT_ONCE = 1024
 
@@ -63,12 +64,12 @@ class Model:
     def measures(self) -> list[str]:
         """The names of what it gives besides classes, such as action units."""
         return list(
-            self.readout.measures(torch.zeros(1, self.network.encoder.width, device=self.network.device))
+            read_out(self.network, torch.zeros(1, self.network.encoder.width, device=self.network.device))
         )
 
     def embed(self, images: Images, *, cropped: bool | None = None, largest_face: bool = False) -> np.ndarray:
         """float32 [N, width]. Each image must show one face."""
-        crops = self._crops(images, self._cropper(cropped, largest_face))
+        crops = self._crops(images, self.cropper(cropped, largest_face))
         parts = [np.empty((0, self.network.encoder.width), np.float32)]
         while batch := list(islice(crops, CROPS_AT_ONCE)):
             parts.append(self.network.encode(torch.from_numpy(np.stack(batch))).embedding.cpu().numpy())
@@ -87,7 +88,7 @@ class Model:
 
         It knows the classes of the examples, and with `keep_classes` this model's own as well.
         """
-        cropper = self._cropper(cropped, largest_face)
+        cropper = self.cropper(cropped, largest_face)
         if isinstance(examples, str | PathLike):
             examples = read_faces(Path(examples), **vars(cropper), split="train")
         if isinstance(examples, Faces):
@@ -118,13 +119,14 @@ class Model:
                 "This model knows no classes yet. Teach it some with `fewface enrol MODEL DATA --out FILE`."
             )
         live = isinstance(images, Camera)
-        return predict_stream(self.readout, pictures(images), self._cropper(cropped), min_confidence, live)
+        return predict_stream(self.readout, pictures(images), self.cropper(cropped), min_confidence, live)
 
     def save(self, path: str | Path) -> None:
         """Only its owner may read a personal model, since it is made from their faces."""
         self.stored.save(Path(path).expanduser(), private=self.enrolment is not None)
 
-    def _cropper(self, cropped: bool | None, largest_face: bool = False) -> Cropper:
+    def cropper(self, cropped: bool | None = None, largest_face: bool = False) -> Cropper:
+        """What makes crops of the size and colour that this model takes."""
         return Cropper(self.stored.info.size, self.stored.info.colour, cropped, largest_face)
 
     def _labelled(self, name: str, images: Images, cropper: Cropper) -> Faces:

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from fewface.fewshot.head import choose_head
 from fewface.models.encoder import Features
 from fewface.models.network import Network
+from fewface.weak.outputs import read_out
 
 ENROLLED = "enrolled."  # begins the name of each tensor that a few-shot head kept of its support
 
@@ -29,18 +30,9 @@ class Readout(nn.Module):
 
     def read(self, features: Features) -> dict[str, Tensor]:
         classes = {"probabilities": self.logits(features).softmax(-1)} if self.classes else {}
-        return classes | self.measures(features.embedding)
+        return classes | read_out(self.network, features.embedding)
 
     def logits(self, features: Features) -> Tensor:
         if self.head:
             return self.head.classify(self.fitted, features) / self.temperature
         return self.network.output("classifier")(features.embedding)
-
-    def measures(self, embedding: Tensor) -> dict[str, Tensor]:
-        """Action units and the like, by column name."""
-        return {
-            column: values
-            for name, columns in self.network.info.outputs.items()
-            if name != "classifier"
-            for column, values in zip(columns, self.network.output(name)(embedding).unbind(-1), strict=True)
-        }

@@ -32,12 +32,14 @@ class Training(Settings):
 class Enrolment(Settings):
     """How a personal model was made. Without a `head`, what it learned is in its classifier."""
 
-    shots: dict[str, int]
+    shots: dict[str, int] = {}
     head: str | None = None
     temperature: PositiveFloat = 1.0
     # Of the faces that could be left out in turn: how many, and how many were then named rightly.
     left_out: int = 0
     right: int = 0
+    # How many faces each output besides the classifier was fitted to.
+    calibrated: dict[str, int] = {}
 
     @property
     def accuracy(self) -> float | None:

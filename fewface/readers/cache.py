@@ -19,7 +19,7 @@ import numpy as np
 
 from fewface.errors import UserError
 
-FORMAT = 1  # raise it when decoding or alignment changes
+FORMAT = 2  # raise it when decoding or alignment changes
 MAX_BYTES = 10 * 2**30
 MAX_IDLE_DAYS = 30
 MAP_FROM_BYTES = 32 * 2**20

@@ -39,6 +39,8 @@ def parse_column(name: str, cells: Sequence[str], where: Where, numeric: bool = 
     values = renamed(
         values, lambda cell: "" if cell.lower() in MISSING and cell != _initials(name, cell) else cell
     )
+    if name in NAMES:  # a column of whole numbers with a gap in it is often saved as 1.0, 2.0
+        values = renamed(values, lambda cell: re.sub(r"^(\d+)\.0$", r"\1", cell))
     distinct = set(values) - {""}
     if name == "split":
         return _converted(values, {cell: SPLITS.get(fold(cell)) for cell in distinct}, name, where, "")

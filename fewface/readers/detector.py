@@ -1,7 +1,7 @@
 """YuNet (Wu, Peng and Yu 2023) finds faces and their eyes and mouths.
 
-A first look at the whole picture proposes faces. A second, at each face upright and at one fixed scale,
-confirms it and places it precisely, however large or tilted it was.
+A first look at the whole picture proposes faces. Closer looks, at each face upright and at one fixed scale,
+confirm it and place it precisely, however large or tilted it was.
 """
 
 import hashlib
@@ -22,11 +22,11 @@ SHA256 = "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4"
 VARIABLE = "FEWFACE_DETECTOR"
 
 # Where the eyes and the middle of the mouth lie in FER2013's crops, as x + iy in a unit square:
-# the medians of this detector's landmarks on its training faces.
-FRAMING = np.array([0.31 + 0.39j, 0.69 + 0.39j, 0.5 + 0.765j])
+# measured so that, in the median, `find_faces` places each of those crops where it lies.
+FRAMING = np.array([0.316 + 0.393j, 0.684 + 0.393j, 0.5 + 0.757j])
 
 PHOTO_SIDES, VIDEO_SIDES = (640, 192), (320,)  # the long side of each first look
-WINDOW, FACE_IN_WINDOW = 160, 96  # the second look
+WINDOW, FACE_IN_WINDOW = 160, 96  # a closer look
 PROPOSED, CONFIRMED = 0.6, 0.8
 SMALLEST_FACE = 20  # pixels; there is no expression to read in less
 
@@ -44,7 +44,8 @@ class Placement(NamedTuple):
     def centre(self) -> complex:
         return self.corner + self.edge * (0.5 + 0.5j)
 
-    def widened(self, factor: float) -> "Placement":
+    def times(self, factor: complex) -> "Placement":
+        """Scaled and turned about its centre."""
         return Placement(self.centre - self.edge * factor * (0.5 + 0.5j), self.edge * factor)
 
     def overlaps(self, other: "Placement") -> bool:
@@ -80,10 +81,19 @@ def _propose(pixels: np.ndarray, side: int) -> list[Placement]:
 
 
 def _confirm(pixels: np.ndarray, proposal: Placement) -> Placement | None:
-    window = proposal.widened(WINDOW / FACE_IN_WINDOW)
-    found = _detect(cut_out(pixels, window, WINDOW, most_samples=2), CONFIRMED)
-    faces = (_fit(window.corner + window.edge * points / WINDOW) for points in found)
-    return next((face for face in faces if face.overlaps(proposal)), None)
+    face = _look_closely(pixels, proposal)
+    return face and (_look_closely(pixels, face) or face)
+
+
+def _look_closely(pixels: np.ndarray, guess: Placement) -> Placement | None:
+    window = guess.times(WINDOW / FACE_IN_WINDOW)
+    for points in _detect(cut_out(pixels, window, WINDOW, most_samples=2), CONFIRMED):
+        face = _fit(window.corner + window.edge * points / WINDOW)
+        if face.overlaps(guess):
+            # The landmarks show under half of a face's tilt, so it is turned as far again.
+            turn = face.edge / guess.edge
+            return face.times(turn / abs(turn))
+    return None
 
 
 def _fit(points: np.ndarray) -> Placement:
@@ -113,7 +123,7 @@ def _detect(pixels: np.ndarray, threshold: float) -> list[np.ndarray]:
 
 
 def _network(threshold: float) -> Any:
-    """One for each look, since a change of input size is slow."""
+    """One for each kind of look, since a change of input size is slow."""
     networks, key = vars(_per_thread), f"{threshold} {os.environ.get(VARIABLE)}"
     if key not in networks:
         path = detector_file()

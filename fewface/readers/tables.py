@@ -58,8 +58,8 @@ def read_table(path: Path) -> tuple[dict[str, np.ndarray], list[Embedded | None]
     files = next((name for name in PICTURES if name in raw), None)
     if files is None:
         raise UserError(
-            f"{path} has no `path` or `image` column to name each face's file. Add one, or rename it. "
-            f"Its columns are: {', '.join(raw) or 'none'!s:.200}."
+            f"{path} has no `path` or `image` column to name each face's file. Add one, or for a public "
+            f"data set name its folder. Its columns are: {', '.join(raw) or 'none'!s:.200}."
         )
     raw["path"] = text(map(str, raw.pop(files)))
     raw.pop("image", None)

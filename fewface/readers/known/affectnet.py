@@ -65,6 +65,7 @@ def _scalar(path: Path) -> float:
 
 
 def _row(path: str, split: str, *numbers: float) -> dict[str, Any]:
-    code, valence, arousal = numbers
+    code, *affect = numbers
     row = {"path": path, "split": SPLITS[split.lower()], "label": CLASSES.get(code, "")}  # type: ignore[call-overload]
-    return row | ({"valence": valence, "arousal": arousal} if abs(valence) <= 1 and abs(arousal) <= 1 else {})
+    rated = zip(("valence", "arousal"), affect, strict=True)
+    return row | {name: value for name, value in rated if abs(value) <= 1}  # -2 means not rated

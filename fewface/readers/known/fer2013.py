@@ -1,5 +1,6 @@
 """FER2013's one big CSV, the FER+ votes beside it, and Microsoft's folders of the same faces."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -41,8 +42,8 @@ def recognise(tree: Tree) -> Listing | None:
 
 def has_pixels(path: Path) -> bool:
     with path.open("rb") as file:
-        header = file.readline(200).lower()
-    return b"pixels" in header and not any(name in header for name in (b"path", b"image", b"file"))
+        opening = file.read(2000).lower()
+    return b"pixels" in opening and bool(re.search(rb"(\d{1,3} ){100}", opening))
 
 
 def list_pixels(path: Path) -> Listing:
@@ -60,11 +61,10 @@ def list_pixels(path: Path) -> Listing:
     if "usage" in cells:
         columns["split"] = parse_column("split", cells["usage"], where)
     if "emotion" in cells:
-        names = {str(code): name for code, name in enumerate(CLASSES)} | {"": ""}
-        for row, code in enumerate(cells["emotion"]):
-            if code not in names:
-                raise UserError(f"{where(row)}: emotion is {code!r:.40}, not from 0 to 6. Correct it.")
-        columns["label"] = text(names[code] for code in cells["emotion"])
+        codes = parse_column("emotion", cells["emotion"], where, numeric=True)
+        if len(wrong := np.flatnonzero(~np.isnan(codes) & ~np.isin(codes, range(len(CLASSES))))):
+            raise UserError(f"{where(wrong[0])}: emotion is {codes[wrong[0]]:g}, not 0 to 6. Correct it.")
+        columns["label"] = text([*CLASSES, ""])[np.nan_to_num(codes, nan=-1).astype(int)]
     sources = [Embedded(digest(cell.encode()), row, read) for row, cell in enumerate(pixels)]
     listing = Listing(list(sources), columns, "FER2013", cropped=True)
     if "label" in columns and (beside := path.with_name(VOTES_FILE)).exists():
@@ -72,8 +72,8 @@ def list_pixels(path: Path) -> Listing:
         headings = [*VOTED, "unknown", "nf"]
         if not set(headings) <= set(votes) or len(votes["nf"]) != len(pixels):
             raise UserError(
-                f"{beside} must have FER+'s ten vote columns and a row for each of the {len(pixels):,} rows of "
-                f"{path.name}. Use both as they were distributed, or move it away."
+                f"{beside} must have FER+'s ten vote columns and a row for each of the {len(pixels):,} rows "
+                f"of {path.name}. Use both as they were distributed, or move it away."
             )
         columns |= {"label_fer2013": columns["label"]} | _with_majority(
             [votes[name] for name in headings], where
