@@ -71,11 +71,13 @@ class Objective(Method):
         batch: int = Field(32, ge=2, le=65_536)
 
     settings: Any
+    network: Network
     client: Client
 
     def __init__(self, settings: Settings, network: Network, recipe: Recipe) -> None:
         super().__init__()
-        self.settings, self.network, self.recipe = settings, network, recipe
+        self.settings, self.recipe = settings, recipe
+        vars(self)["network"] = network  # not a submodule: the objective does not own it
         self.build()
 
     def build(self) -> None:

@@ -98,6 +98,7 @@ class Evaluation(Settings):
     episodes: int = Field(1000, ge=2, le=1_000_000)
     classes: Names = []
     people: Literal["same", "other"] | None = None
+    clips: bool = False
     checks: int = Field(10, ge=0)
 
 

@@ -59,3 +59,12 @@ def test_a_held_out_class_leaves_no_trace_but_its_faces():
     assert seen.classes == [name for name in CLASSES if name != "fear"]
     assert "votes_fear" not in seen.columns
     assert (seen.has_any_label() == (FACES.text("label") != "fear")).all()
+
+
+@pytest.mark.parametrize("by", ["iid", "dirichlet"])
+def test_a_clip_stays_on_one_client(by):
+    faces = toy_faces(8, size=16, clip=list("abcdefgh"))
+    clients = partition(faces, Partition(by=by, clients=4), 0)
+    assert sorted(clip for rows in clients.values() for clip in set(faces.text("clip")[rows])) == list(
+        "abcdefgh"
+    )

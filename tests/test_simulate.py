@@ -45,7 +45,11 @@ def model_bytes(recipe, faces, out, **options):
 
 def test_a_federation_learns_faces_that_it_never_saw(tmp_path):
     faces = Faces.join([toy_faces(12, client=["a", "b"]), toy_faces(20, seed=1, split=["test"])])
-    run = fewface.simulate(toy_recipe(stage={"rounds": 5, "steps": 4}, **QUICK), faces, out=tmp_path)
+    run = fewface.simulate(
+        toy_recipe({"classifier": {"batch": 16, "strength": 0.2}}, {"rounds": 5, "steps": 6}, **QUICK),
+        faces,
+        out=tmp_path,
+    )
     predicted = fewface.load(run).predict(faces.split("test").images[:, 0].numpy())
     assert np.mean([each.label for each in predicted] == faces.split("test").text("label")) > 0.9
     assert "5-way 5-shot" in str(run)

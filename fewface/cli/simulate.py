@@ -33,6 +33,7 @@ def simulate(
     With no data, this runs the demo on bundled rendered faces. The same command resumes a stopped run.
     """
     from fewface.simulations import simulate as simulation
+    from fewface.simulations.report import summarise_runs, write_report
 
     if seeds is not None and seed is not None:
         raise UserError("Give --seed or --seeds, not both.")
@@ -46,14 +47,17 @@ def simulate(
     if dry_run:
         from fewface.simulations.dry_run import dry_run as describe_plan
 
-        print(describe_plan(simulation.plan_simulation(recipe, data, seed=chosen[0], **settings)))
+        print(
+            describe_plan(
+                simulation.plan_simulation(recipe, data, seed=chosen[0], **settings), device, workers
+            )
+        )
         return
     settings |= {"engine": engine, "workers": workers, "device": device}
     if seeds is None:
         print(simulation.simulate(recipe, data, out=out, seed=seed, **settings))
         return
     parent = out or Path("runs") / f"{simulation.run_name(recipe, data)}-seeds"
-    for each in chosen:
-        print(
-            simulation.simulate(recipe, data, out=parent / f"seed-{each}", seed=each, **settings), end="\n\n"
-        )
+    runs = [simulation.simulate(recipe, data, out=parent / f"seed-{n}", seed=n, **settings) for n in chosen]
+    print(summarise_runs(runs))
+    print(f"Saved in {parent}, with {write_report(runs, parent / 'report.html').name}")

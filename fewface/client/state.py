@@ -2,8 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from fewface.models.file import Weights, read_tensors, write_tensors
+
+
+class State(Protocol):
+    def before(self, round_number: int) -> Weights: ...
+
+    def save(self, round_number: int, tensors: Weights) -> None: ...
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """One round of local work. This one loop serves every objective."""
 
 import logging
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,22 +9,19 @@ import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 
 from fewface.client.optimisers import build_optimiser
-from fewface.client.state import LocalState
+from fewface.client.state import State
+from fewface.client.workbench import Workbench
 from fewface.faces.container import Faces
-from fewface.hardware import has_fast_bfloat16
 from fewface.messages import Task, Update
 from fewface.models.encoder import Features
 from fewface.models.file import ModelInfo, Weights
 from fewface.models.network import Network
 from fewface.objective import Batch, Client, Objective, build_objectives
 from fewface.policy import Floor
-from fewface.recipe import Stage
 from fewface.refusals import Refusal, Refused
 from fewface.seeds import seeded
 
 Objectives = dict[str, Objective]
-
-_networks = threading.local()
 
 
 @dataclass(frozen=True)
@@ -34,7 +30,7 @@ class Participant:
 
     name: str
     load_faces: Callable[[ModelInfo], Faces]
-    state: LocalState
+    state: State
     device: torch.device
     floor: Floor | None = None
     release: Callable[[Task, Update], Update] = lambda task, update: update
@@ -44,9 +40,9 @@ def train(task: Task, participant: Participant) -> Update:
     stage, device = task.round.stage, participant.device
     if participant.floor:
         participant.floor.check_steps(stage.steps, stage.lr, stage.weight_decay)
-    network = _reuse_network("student", task, task.weights, device)
-    objectives = build_objectives(stage, network, task.recipe)
-    local = _local_tensors(objectives, network)
+    bench = Workbench.at("student", task, task.weights, device)
+    objectives = build_objectives(stage, bench.network, task.recipe)
+    local = _local_tensors(objectives, bench)
     remembered = participant.state.before(task.round.number) if local else {}
     _restore(local, remembered)
 
@@ -55,14 +51,14 @@ def train(task: Task, participant: Participant) -> Update:
         task.recipe.classes,
         device,
         progress=task.round.index / stage.rounds,
-        load_teacher=lambda: _reuse_network("teacher", task, task.teacher or task.weights, device),
+        load_teacher=lambda: Workbench.at("teacher", task, task.teacher or task.weights, device).network,
     )
     objectives = _begin(objectives, client, participant.floor)
-    metrics = _take_steps(task, participant, network, objectives)
+    metrics = _take_steps(task, participant, bench, objectives)
     if local:
         participant.state.save(task.round.number, remembered | local)
     faces_used = len(torch.cat([objective.rows for objective in objectives.values()]).unique())
-    return participant.release(task, Update(_changes(network, task.weights), faces_used, metrics))
+    return participant.release(task, Update(bench.changes(), faces_used, metrics))
 
 
 def _begin(objectives: Objectives, client: Client, floor: Floor | None) -> Objectives:
@@ -84,11 +80,11 @@ def _begin(objectives: Objectives, client: Client, floor: Floor | None) -> Objec
 
 
 def _take_steps(
-    task: Task, participant: Participant, network: Network, objectives: Objectives
+    task: Task, participant: Participant, bench: Workbench, objectives: Objectives
 ) -> dict[str, float]:
-    stage = task.round.stage
+    stage, network = task.round.stage, bench.network
     generator = seeded(task.recipe.seed, task.round.number, participant.name)
-    optimiser = build_optimiser(stage, _unfreeze(stage, network, objectives))
+    optimiser = build_optimiser(stage, _unfreeze(bench, objectives))
     totals = torch.zeros(len(objectives), device=network.device)
     passes = 0
     for step in range(stage.steps):
@@ -124,7 +120,7 @@ def _draw(objectives: Objectives, generator: Generator, device: torch.device) ->
 
 
 def _encode(network: Network, batches: dict[str, Batch]) -> tuple[Features, dict[str, Features]]:
-    """One encoder pass for all objectives, so that they share their statistics. Returns all, and each one's."""
+    """One pass for all objectives, so that they share statistics. Returns all features, and each one's."""
     images = [batch["images"] for batch in batches.values() if "images" in batch]
     features = network(torch.cat(images)) if images else Features(torch.empty(0), torch.empty(0))
     counts = [len(batch.get("images", ())) for batch in batches.values()]
@@ -137,37 +133,22 @@ def _spread(embedding: Tensor) -> float:
     return F.normalize(embedding.detach()).var(0, correction=0).sum().sqrt().item()
 
 
-def _reuse_network(role: str, task: Task, weights: Weights, device: torch.device) -> Network:
-    """A frozen network with these weights. Each thread keeps its own, as building one costs more than a step."""
-    key = (task.info, task.recipe.seed, device, {name: values.shape for name, values in weights.items()})
-    kept_key, network = getattr(_networks, role, (None, None))
-    if network is None or kept_key != key:
-        network = Network(task.info, seed=task.recipe.seed).to(device)
-        setattr(_networks, role, (key, network))
-    network.load(weights)
-    network.zero_grad()
-    network.bfloat16 = task.recipe.mixed_precision and has_fast_bfloat16(device)
-    return network.eval().requires_grad_(False)
-
-
-def _unfreeze(stage: Stage, network: Network, objectives: Objectives) -> list[Tensor]:
-    """Switch on the shared parts that the stage trains and all local ones, and return their parameters."""
-    everything = nn.ModuleList([network, *objectives.values()]).train().requires_grad_(True)
-    for name, module in network.named_modules():
-        if isinstance(module, nn.modules.batchnorm._BatchNorm):
-            module.train(stage.trains(name) and not stage.freeze_statistics)
-    for name, parameter in network.named_parameters():
-        parameter.requires_grad_(stage.trains(name))
-    parameters: list[Tensor] = [each for each in everything.parameters() if each.requires_grad]
-    if not parameters:
+def _unfreeze(bench: Workbench, objectives: Objectives) -> list[Tensor]:
+    """Switch on the shared parts that the stage trains, and return their parameters with the local ones."""
+    bench.set_training(True)
+    local = [each for each in nn.ModuleList(objectives.values()).parameters() if id(each) not in bench.shared]
+    if not bench.parameters and not local:
         raise Refused(Refusal.NOTHING_TO_LEARN)
-    return parameters
+    return bench.parameters + local
 
 
-def _local_tensors(objectives: Objectives, network: Network) -> Weights:
-    shared = {id(tensor) for tensor in network.state_dict(keep_vars=True).values()}
-    owned = nn.ModuleDict({f"{name}_": each for name, each in objectives.items()}).state_dict(keep_vars=True)
-    return {name: tensor for name, tensor in owned.items() if id(tensor) not in shared}
+def _local_tensors(objectives: Objectives, bench: Workbench) -> Weights:
+    return {
+        name: tensor
+        for owner, objective in objectives.items()
+        for name, tensor in objective.state_dict(prefix=f"{owner}.", keep_vars=True).items()
+        if id(tensor) not in bench.shared
+    }
 
 
 @torch.no_grad()
@@ -175,10 +156,3 @@ def _restore(local: Weights, remembered: Weights) -> None:
     for name, tensor in local.items():
         if name in remembered and remembered[name].shape == tensor.shape:
             tensor.copy_(remembered[name])
-
-
-def _changes(network: Network, before: Weights) -> Weights:
-    """Only the tensors that moved, so that each is averaged over the clients that trained it."""
-    after = network.weights()
-    changes = {name: after[name].cpu() - values for name, values in before.items()}
-    return {name: change for name, change in changes.items() if change.count_nonzero()}

@@ -4,13 +4,15 @@ import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import Dataset
 
-from fewface.errors import unknown
+from fewface.errors import UserError, unknown
 from fewface.faces.classes import fold
 
 GROUPING_COLUMNS = ("path", "split", "client", "subject", "clip", "frame", "domain")
@@ -20,7 +22,7 @@ Rows = Tensor | np.ndarray | slice | list[int]
 
 
 @dataclass(frozen=True, eq=False)
-class Faces:
+class Faces(Dataset):
     """`images` is uint8 [N, channels, size, size].
 
     A column is text (an object array, "" where missing) or numbers (floats, NaN where missing).
@@ -33,6 +35,16 @@ class Faces:
     def __len__(self) -> int:
         return len(self.images)
 
+    def __getitem__(self, row: int) -> tuple[Tensor, int]:
+        """A face as floats in [0, 1] and its position in `classes`, as torch and learn2learn expect."""
+        if self._positions[row] == UNLABELLED:
+            raise UserError(f"Face {row} has no label. Hand over `faces.labelled()`.")
+        return self.images[row] / 255, int(self._positions[row])
+
+    @cached_property
+    def _positions(self) -> Tensor:
+        return self.codes("label", self.classes)
+
     def __repr__(self) -> str:
         return f"Faces({len(self):,} of {tuple(self.images.shape[1:])}, columns={list(self.columns)})"
 
@@ -40,6 +52,17 @@ class Faces:
         """The faces at these positions, or under this mask."""
         index = rows.cpu().numpy() if isinstance(rows, Tensor) else rows
         return type(self)(self.images[index], {name: values[index] for name, values in self.columns.items()})
+
+    def labelled(self) -> Self:
+        return self.select(self.text("label") != "")
+
+    def require_shape(self, size: int, colour: bool) -> Self:
+        if self.images.shape[1:] != (3 if colour else 1, size, size):
+            raise UserError(
+                f"These faces have the shape {tuple(self.images.shape[1:])}, which the model does not take. "
+                f"Read them with size={size}, colour={colour}."
+            )
+        return self
 
     def with_columns(self, **columns: np.ndarray) -> Self:
         return type(self)(self.images, self.columns | columns)

@@ -1,28 +1,44 @@
 """A Flower Grid whose clients are threads of this process, so that they share one copy of the faces."""
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
 import torch
 from flwr.app import Context, Message, RecordDict
-from flwr.clientapp import ClientApp
 from flwr.proto.node_pb2 import NodeInfo
 from flwr.serverapp import Grid, ServerApp
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
+from fewface.client.app import make_client_app
+from fewface.client.training import Participant
 from fewface.hardware import torch_threads
 
 RUN_ID = SERVER_NODE = 1
+
+Handler = Callable[[Message, Context], Message]
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """What an engine needs to run the clients of a run that has begun in `folder`."""
+
+    folder: Path
+    names: Sequence[str]
+    find_participant: Callable[[Context], Participant]
+    plugins: Sequence[str]
+    device: torch.device
+    workers: int
 
 
 class LocalGrid(Grid):
     """Works only a few messages ahead of the server's pulls, so memory does not grow with the clients."""
 
-    def __init__(self, app: ClientApp, names: Sequence[str], pool: ThreadPoolExecutor, ahead: int) -> None:
+    def __init__(self, app: Handler, names: Sequence[str], pool: ThreadPoolExecutor, ahead: int) -> None:
         self._app, self._pool, self._ahead = app, pool, ahead
         self._nodes = {
             id_: NodeInfo(node_id=id_, name=name) for id_, name in enumerate(names, SERVER_NODE + 1)
@@ -87,14 +103,18 @@ class LocalGrid(Grid):
         self._started[message.metadata.message_id] = self._pool.submit(self._app, message, context)
 
 
-def run_locally(
-    server: ServerApp, client: ClientApp, names: Sequence[str], folder: Path, workers: int
-) -> None:
+def run_locally(server: ServerApp, simulation: Simulation) -> None:
+    serve(server, make_client_app(simulation.find_participant), simulation, simulation.workers)
+
+
+def serve(server: ServerApp, client: Handler, simulation: Simulation, workers: int) -> None:
     TaskIdentity.run_id, TaskIdentity.node_id, TaskIdentity.task_id = RUN_ID, SERVER_NODE, 1
-    context = Context(RUN_ID, SERVER_NODE, {}, RecordDict(), {"folder": str(folder), "live": False})
+    context = Context(
+        RUN_ID, SERVER_NODE, {}, RecordDict(), {"folder": str(simulation.folder), "live": False}
+    )
     with torch_threads(1):
         pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))
         try:
-            server(LocalGrid(client, names, pool, ahead=2 * workers), context)
+            server(LocalGrid(client, simulation.names, pool, ahead=2 * workers), context)
         finally:
             pool.shutdown(cancel_futures=True)

@@ -19,7 +19,7 @@ class Checkpoint:
     moments: Weights = field(default_factory=dict)
     # The weights at the end of each stage that asked for a snapshot.
     snapshots: dict[str, Weights] = field(default_factory=dict)
-    # Parts that still hold their random weights. The finished model leaves them out.
+    # Parts that no client has trained yet, and so are random or stale. The finished model leaves them out.
     untrained: list[str] = field(default_factory=list)
     # What one round passes to the next, as JSON: the median update's size, for one.
     memory: dict[str, Any] = field(default_factory=dict)

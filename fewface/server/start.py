@@ -66,17 +66,19 @@ def first_checkpoint(
     outputs = network.info.outputs
     for name in outputs.keys() & base.info.outputs.keys():
         _inherit_rows(weights, outputs[name], base, name)
-    # A part that no objective trains would go stale under a changing encoder, so it stays only under a frozen one.
-    if not any(
-        stage.trains(name) for stage in recipe.stages for name in weights if part_of(name) == "encoder"
-    ):
+    trained = {
+        part_of(name) for name in weights for each in recipe.stages if each.rounds and each.trains(name)
+    }
+    # A part that does not train goes stale under a changing encoder, so it is kept only under a frozen one.
+    stale = trained if "encoder" in trained else set()
+    if not stale:
         kept = [name for name in base.info.outputs if name not in outputs]
         weights |= {name: values for name, values in base.weights.items() if part_of(name) in kept}
         outputs = outputs | {name: base.info.outputs[name] for name in kept}
 
     history = [*base.info.trained_on, training]
     info = network.info.model_copy(update={"outputs": outputs, "head": recipe.head, "trained_on": history})
-    untrained = set(map(part_of, weights)) - set(map(part_of, base.weights)) - {"encoder"}
+    untrained = (set(map(part_of, weights)) - set(map(part_of, base.weights)) | stale) - {"encoder"}
     origin = {
         "faces or labels": data,
         "starting weights": hashlib.sha256(pack(base.weights, False)).hexdigest(),

@@ -27,19 +27,32 @@ def partition(faces: Faces, settings: Partition, seed: int) -> Clients:
         return {"central": np.arange(len(faces))}
     if by in ("client", "subject"):
         return _by_column(faces, by)
-    count = settings.clients or min(DEFAULT_CLIENTS, len(faces))
-    if count > len(faces):
+    bundles = _bundles(faces)
+    count = settings.clients or min(DEFAULT_CLIENTS, len(bundles))
+    if count > len(bundles):
         raise UserError(
-            f"{len(faces)} training faces are too few for {count} clients. "
+            f"{len(bundles)} training faces or clips are too few for {count} clients. "
             "Lower it with --set partition.clients=N."
         )
     random = np.random.default_rng(derive_seed(seed, "partition"))
     if by == "iid":
-        shares = np.array_split(random.permutation(len(faces)), count)
+        shares = np.array_split(random.permutation(len(bundles)), count)
     else:
-        shares = _dirichlet(faces, count, settings.alpha or DEFAULT_ALPHA, random)
-    digits = len(str(count - 1))
-    return {f"c{number:0{digits}}": np.sort(rows) for number, rows in enumerate(shares)}
+        classes = np.where(faces.text("clip_label") != "", faces.text("clip_label"), faces.text("label"))
+        first_rows = [rows[0] for rows in bundles]
+        shares = _dirichlet(classes[first_rows], count, settings.alpha or DEFAULT_ALPHA, random)
+    rows = (np.sort(np.concatenate([bundles[each] for each in share])) for share in shares)
+    return {f"c{number:0{len(str(count - 1))}}": each for number, each in enumerate(rows)}
+
+
+def _bundles(faces: Faces) -> list[np.ndarray]:
+    """Rows that are dealt out together: a clip's frames, or the annotators' judgements of one face."""
+    alone = faces.fingerprints() if "annotator" in faces.columns else range(len(faces))
+    columns = zip(faces.text("subject"), faces.text("clip"), alone, strict=True)
+    bundles = defaultdict(list)
+    for row, (subject, clip, face) in enumerate(columns):
+        bundles[(subject, clip) if clip else face].append(row)
+    return list(map(np.array, bundles.values()))
 
 
 def _groups(values: np.ndarray) -> Clients:
@@ -59,10 +72,12 @@ def _by_column(faces: Faces, column: str) -> Clients:
     return clients
 
 
-def _dirichlet(faces: Faces, count: int, alpha: float, random: np.random.Generator) -> list[np.ndarray]:
+def _dirichlet(
+    classes: np.ndarray, count: int, alpha: float, random: np.random.Generator
+) -> list[np.ndarray]:
     """Each class is dealt out in shares of its own. Unlabelled faces count as one more class."""
     held: list[list[int]] = [[] for _ in range(count)]
-    for rows in _groups(faces.text("label")).values():
+    for rows in _groups(classes).values():
         shares = random.dirichlet(np.full(count, alpha))
         for row, client in zip(rows, random.choice(count, len(rows), p=shares), strict=True):
             held[client].append(row)

@@ -15,6 +15,7 @@ from fewface.faces.classes import fold_all
 from fewface.faces.container import Faces, fingerprint
 from fewface.fewshot.head import Head
 from fewface.models.file import ModelInfo, StoredModel, Training
+from fewface.models.network import part_of, without_parts
 from fewface.progress import note
 from fewface.readers import read_faces
 from fewface.recipe import Recipe
@@ -35,6 +36,8 @@ class Plan:
     train: Faces
     clients: Clients
     start: Checkpoint
+    # The model of round 0, without the parts that are still random.
+    before: StoredModel
 
     @property
     def recipe(self) -> Recipe:
@@ -67,18 +70,15 @@ def make_plan(recipe: Recipe, sources: Sequence[Source], read: Callable[..., Fac
         classes=classes,
     )
     start = first_checkpoint(recipe, base, training, _seen(base, train, prints), _digest(train, prints))
-    return Plan(faces, train, clients, start)
+    inherited = set(map(part_of, base.weights))
+    before = without_parts(start.model, [part for part in start.untrained if part not in inherited])
+    return Plan(faces, train, clients, start, before)
 
 
 def _read(source: Source, info: ModelInfo, read: Callable[..., Faces]) -> Faces:
-    if not isinstance(source, Faces):
-        return read(source, size=info.size, colour=info.colour)
-    if source.images.shape[1:] != (3 if info.colour else 1, info.size, info.size):
-        raise UserError(
-            f"These faces have the shape {tuple(source.images.shape[1:])}, which the model does not take. "
-            f"Read them with size={info.size}, colour={info.colour}."
-        )
-    return source
+    if isinstance(source, Faces):
+        return source.require_shape(info.size, info.colour)
+    return read(source, size=info.size, colour=info.colour)
 
 
 def _join(parts: list[Faces]) -> Faces:

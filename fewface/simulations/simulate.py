@@ -12,7 +12,6 @@ from typing import Any
 import torch
 
 from fewface import __version__
-from fewface.client.app import make_client_app
 from fewface.errors import UserError, unknown
 from fewface.faces.container import Faces
 from fewface.files import write_atomically
@@ -21,7 +20,8 @@ from fewface.models.file import StoredModel
 from fewface.progress import Advance, note, progress
 from fewface.readers import read_faces
 from fewface.recipe import Recipe
-from fewface.runtime.local import run_locally
+from fewface.runtime.local import Simulation, run_locally
+from fewface.runtime.ray_engine import run_on_ray
 from fewface.server.app import make_server_app
 from fewface.server.checkpoint import Checkpoint
 from fewface.server.folder import Record, RunFolder
@@ -29,11 +29,12 @@ from fewface.server.rounds import OnRound
 from fewface.simulations.clients import SimulatedClients
 from fewface.simulations.cookbook import load_recipe
 from fewface.simulations.plan import Plan, Source, make_plan
+from fewface.simulations.report import write_report
 from fewface.simulations.scoring import RunScorer, describe
 
 DEMO_FACES = Path(__file__).parent / "demo" / "faces.parquet"
 DEMO_NAME = "the bundled demo faces, which are rendered and show no real person"
-ENGINES = {"local": run_locally}
+ENGINES = {"local": run_locally, "ray": run_on_ray}
 
 
 @dataclass(frozen=True)
@@ -104,18 +105,21 @@ def simulate(
     name = run_name(recipe, data)
     folder = RunFolder(out) if out else _free_folder(name, plan.start)
     scorer = RunScorer(plan.recipe, plan.faces, hardware)
-    before = scorer.final(plan.start.trained_model())
+    before = scorer.final(plan.before)
     with folder.begin(plan.start) as done:
         _announce(plan, folder, done, hardware)
         clients = SimulatedClients(plan.recipe, plan.train, plan.clients, folder.path, hardware)
+        workers = workers or (count_cores() if hardware.type == "cpu" else 1)
+        simulation = Simulation(
+            folder.path, list(plan.clients), clients, plan.recipe.plugins, hardware, workers
+        )
         with progress("Round", plan.recipe.rounds, done) as advance:
-            server = make_server_app(_watch(plan.recipe, scorer, advance))
-            workers = workers or (count_cores() if hardware.type == "cpu" else 1)
-            ENGINES[engine](server, make_client_app(clients), list(plan.clients), folder.path, workers)
+            ENGINES[engine](make_server_app(_watch(plan.recipe, scorer, advance)), simulation)
         model = StoredModel.read(folder.model)
-        scores = {"before": before, "after": scorer.final(model), "portrait": scorer.portrait(model)}
+        scores = {"before": before, "after": scorer.final(model), "portrait": scorer.portrait(model, plan)}
         summary = _summarise(plan, folder.records()) | {"recipe": name} | scores
         write_atomically(folder.summary, json.dumps(summary, indent=1))
+        write_report([folder.path], folder.report)
     return Run(folder.path)
 
 

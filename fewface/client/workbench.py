@@ -1,0 +1,72 @@
+"""A thread's own copy of the network, kept from client to client.
+
+Building a network, or merely walking its modules, costs as much as a light client's whole round.
+"""
+
+import threading
+
+import torch
+from torch import Tensor, nn
+
+from fewface.hardware import has_fast_bfloat16
+from fewface.messages import Task
+from fewface.models.file import Weights
+from fewface.models.network import Network, floating_state
+from fewface.objective import build_objectives
+
+_kept = threading.local()
+
+
+class Workbench:
+    def __init__(self, task: Task, weights: Weights, device: torch.device) -> None:
+        stage = task.round.stage
+        self.network = network = Network(task.info, weights, task.recipe.seed).to(device)
+        network.bfloat16 = task.recipe.mixed_precision and has_fast_bfloat16(device)
+        build_objectives(stage, network, task.recipe)  # for the shared parts that they add
+        self.shared = {id(tensor) for tensor in network.state_dict(keep_vars=True).values()}
+        self.parameters: list[Tensor] = [
+            each for name, each in network.named_parameters() if stage.trains(name)
+        ]
+        network.requires_grad_(False)
+        self._training_modules = [
+            module
+            for name, module in network.named_modules()
+            if not isinstance(module, nn.modules.batchnorm._BatchNorm)
+            or (stage.trains(name) and not stage.freeze_statistics)
+        ]
+        self._live = {name: values for name, values in floating_state(network).items() if name in weights}
+        self._start = [values.clone() for values in self._live.values()]
+
+    @classmethod
+    def at(cls, role: str, task: Task, weights: Weights, device: torch.device) -> "Workbench":
+        """This thread's workbench for `role`, frozen at `weights`."""
+        key = (task.recipe, task.round.stage.name, task.info, device, list(weights))
+        kept_key, bench = getattr(_kept, role, (None, None))
+        if bench is None or kept_key != key:
+            bench = cls(task, weights, device)
+            setattr(_kept, role, (key, bench))
+        bench._reset(weights)
+        return bench
+
+    def _reset(self, weights: Weights) -> None:
+        self.set_training(False)
+        if weights is not self.network.stored:
+            self.network.load(weights)
+            torch._foreach_copy_(self._start, list(self._live.values()))
+        else:
+            torch._foreach_copy_(list(self._live.values()), self._start)
+
+    def set_training(self, training: bool) -> None:
+        """Switch the parts that the stage trains. All else stays frozen, its statistics too."""
+        for module in self._training_modules:
+            module.training = training
+        for parameter in self.parameters:
+            parameter.requires_grad_(training).grad = None
+
+    def changes(self) -> Weights:
+        """Only the tensors that moved, so that each is averaged over the clients that trained it."""
+        changes = torch._foreach_sub(list(self._live.values()), self._start)
+        moved = (torch.stack(torch._foreach_norm(changes)) != 0).tolist()
+        return {
+            name: change.cpu() for name, change, keep in zip(self._live, changes, moved, strict=True) if keep
+        }
