@@ -27,6 +27,9 @@ class Training(Settings):
     faces: int | None = None
     labelled: int | None = None
     classes: list[str] = []
+    # The differential privacy that the run promised each client.
+    epsilon: float | None = None
+    delta: float | None = None
 
 
 class Enrolment(Settings):
