@@ -1,0 +1,26 @@
+description: Makes the bundled `starter`, from FER+ votes and the action units of rendered faces.
+data_name: FER+ (train split), and faces rendered from ICT-FaceKit
+encoder: medium
+classes: [anger, contempt, disgust, fear, happiness, neutral, sadness, surprise]
+partition: {by: central}
+stages:
+  - name: wide
+    rounds: 38
+    steps: 500
+    optimiser: muon
+    lr: 0.004
+    warmup: 0.01
+    weight_decay: 0.1
+    objectives:
+      votes: {batch: 108, strength: 1.0, oversample: 0.3, balance: 0, gather: 2}
+      units: {batch: 20, strength: 0.8, weight: 0.5}
+  - name: close  # on views near the faces that it will meet
+    rounds: 2
+    steps: 500
+    optimiser: muon
+    lr: 0.0004
+    warmup: 0.05
+    weight_decay: 0.1
+    objectives:
+      votes: {batch: 108, strength: 0.5, oversample: 0.3, balance: 0, gather: 2}
+      units: {batch: 20, strength: 0.5, weight: 0.5}
