@@ -15,5 +15,9 @@ def write_atomically(path: Path, contents: bytes | str, *, private: bool = False
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+        if private and os.name == "posix":  # a power cut must not bring back an old key or privacy budget
+            folder = os.open(path.parent, os.O_RDONLY)
+            os.fsync(folder)
+            os.close(folder)
     finally:
         partial.unlink(missing_ok=True)

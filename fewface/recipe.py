@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, Po
 
 from fewface.errors import unknown
 from fewface.policy import Floor
+from fewface.safeguards import Aggregation, Faults, Privacy
 from fewface.settings import Settings
 
 MAX_ROUNDS = 100_000
@@ -77,13 +78,6 @@ class Stage(Settings):
         return any(fnmatchcase(f"{tensor}.", f"{part}.*") for part in self.train)
 
 
-class Aggregation(Settings):
-    """Limits on one client's say, as multiples of the median client's."""
-
-    clip: Annotated[float, Field(ge=1)] | None = 3.0
-    weight_cap: float = Field(4.0, ge=1)
-
-
 class Transport(Settings):
     compress: bool = True
     deadline: PositiveFloat = 600.0
@@ -137,6 +131,8 @@ class Recipe(Settings):
     # The floor of simulated clients. A real device has its own, which no recipe can change.
     floor: Floor | None = None
     aggregation: Aggregation = Aggregation()
+    privacy: Privacy = Privacy()
+    faults: Faults = Faults()
     transport: Transport = Transport()
     evaluation: Evaluation = Evaluation()
 
@@ -154,6 +150,7 @@ class Recipe(Settings):
                     raise unknown("snapshot (`start`, or a stage with `snapshot: true`)", source, snapshots)
             if stage.branch and not stage.snapshot:
                 raise ValueError(f"stage '{stage.name}' has a `branch`, so give it `snapshot: true` too.")
+        self.privacy.check_rule(self.aggregation)
         return self
 
     @property

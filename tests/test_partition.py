@@ -23,7 +23,7 @@ def test_every_face_has_one_client_and_every_client_a_face(by, count, alpha, see
 
 def test_a_small_alpha_skews_the_clients():
     def purity(alpha):
-        clients = partition(FACES, Partition(clients=5, alpha=alpha), 0)
+        clients = partition(toy_faces(40, size=16), Partition(clients=5, alpha=alpha), 0)
         return sum(max(Counter(FACES.text("label")[rows]).values()) for rows in clients.values()) / len(FACES)
 
     assert purity(0.05) > 0.5 > purity(100)

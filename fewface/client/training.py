@@ -26,20 +26,25 @@ Objectives = dict[str, Objective]
 
 @dataclass(frozen=True)
 class Participant:
-    """One client, real or simulated. `release` has the last word on each update before it leaves."""
+    """One client, real or simulated. `release` is given the round's work to run, and decides what leaves."""
 
     name: str
     load_faces: Callable[[ModelInfo], Faces]
     state: State
     device: torch.device
     floor: Floor | None = None
-    release: Callable[[Task, Update], Update] = lambda task, update: update
+    release: Callable[[Task, Callable[[], Update]], Update] = lambda task, work: work()
 
 
 def train(task: Task, participant: Participant) -> Update:
-    stage, device = task.round.stage, participant.device
+    stage = task.round.stage
     if participant.floor:
         participant.floor.check_steps(stage.steps, stage.lr, stage.weight_decay)
+    return participant.release(task, lambda: _work(task, participant))
+
+
+def _work(task: Task, participant: Participant) -> Update:
+    stage, device = task.round.stage, participant.device
     bench = Workbench.at("student", task, task.weights, device)
     objectives = build_objectives(stage, bench.network, task.recipe)
     local = _local_tensors(objectives, bench)
@@ -58,7 +63,7 @@ def train(task: Task, participant: Participant) -> Update:
     if local:
         participant.state.save(task.round.number, remembered | local)
     faces_used = len(torch.cat([objective.rows for objective in objectives.values()]).unique())
-    return participant.release(task, Update(bench.changes(), faces_used, metrics))
+    return Update(bench.changes(), faces_used, metrics)
 
 
 def _begin(objectives: Objectives, client: Client, floor: Floor | None) -> Objectives:

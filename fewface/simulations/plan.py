@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +22,7 @@ from fewface.recipe import Recipe
 from fewface.server.checkpoint import Checkpoint
 from fewface.server.start import base_model, check_methods, first_checkpoint
 from fewface.simulations.partition import Clients, check_held_out, hide_labels, partition
+from fewface.simulations.withheld import public_classes, public_training
 
 Source = str | Path | Faces
 
@@ -59,17 +60,17 @@ def make_plan(recipe: Recipe, sources: Sequence[Source], read: Callable[..., Fac
         raise UserError(f"The data has no train split, only {', '.join(faces.names('split'))}. Add one.")
     clients = partition(train, recipe.partition, recipe.seed)
     train = hide_labels(train, clients, recipe.labels, recipe.seed)
+    if recipe.privacy.on:
+        recipe = recipe.model_copy(update={"classes": public_classes(recipe, faces, base)})
     classes = _choose_classes(recipe, train)
     recipe = recipe.model_copy(update={"classes": classes, "units": recipe.units or train.units})
 
     prints = train.fingerprints()
-    training = Training(
-        data=recipe.data_name or f"faces {hashlib.sha256(np.sort(prints)).hexdigest()[:8]}",
-        faces=len(train),
-        labelled=int(np.isin(train.text("label"), classes).sum()),
-        classes=classes,
-    )
-    start = first_checkpoint(recipe, base, training, _seen(base, train, prints), _digest(train, prints))
+    if recipe.privacy.on:
+        base, training, seen = replace(base, seen={}), public_training(recipe), {}
+    else:
+        training, seen = _describe(recipe, train, prints), _seen(base, train, prints)
+    start = first_checkpoint(recipe, base, training, seen, _digest(train, prints))
     inherited = set(map(part_of, base.weights))
     before = without_parts(start.model, [part for part in start.untrained if part not in inherited])
     return Plan(faces, train, clients, start, before)
@@ -101,6 +102,15 @@ def _choose_classes(recipe: Recipe, train: Faces) -> list[str]:
             f"These are not among the recipe's classes, so their names are not learned: {', '.join(ignored)}."
         )
     return [name for name in classes if name not in fold_all(recipe.labels.hold_out)]
+
+
+def _describe(recipe: Recipe, train: Faces, prints: np.ndarray) -> Training:
+    return Training(
+        data=recipe.data_name or f"faces {hashlib.sha256(np.sort(prints)).hexdigest()[:8]}",
+        faces=len(train),
+        labelled=int(np.isin(train.text("label"), recipe.classes).sum()),
+        classes=recipe.classes,
+    )
 
 
 def _seen(base: StoredModel, train: Faces, prints: np.ndarray) -> dict[str, Tensor]:

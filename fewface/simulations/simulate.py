@@ -1,6 +1,7 @@
 """`simulate`: a whole federation on one machine, from data to a scored model."""
 
 import json
+import shutil
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -25,9 +26,11 @@ from fewface.runtime.ray_engine import run_on_ray
 from fewface.server.app import make_server_app
 from fewface.server.checkpoint import Checkpoint
 from fewface.server.folder import Record, RunFolder
+from fewface.server.ledger import privacy_statement
 from fewface.server.rounds import OnRound
 from fewface.simulations.clients import SimulatedClients
 from fewface.simulations.cookbook import load_recipe
+from fewface.simulations.faults import choose_faulty
 from fewface.simulations.plan import Plan, Source, make_plan
 from fewface.simulations.report import write_report
 from fewface.simulations.scoring import RunScorer, describe
@@ -52,10 +55,12 @@ class Run:
 
     def __str__(self) -> str:
         summary = self.summary
+        privacy = summary.get("privacy")
+        took = "" if privacy else f" in {summary['seconds']:.0f} s"
         heading = (
-            f"{len(summary['partition'])} clients trained for {summary['rounds']} rounds "
-            f"in {summary['seconds']:.0f} s on {summary['data']}."
+            f"{summary['clients']} clients trained for {summary['rounds']} rounds{took} on {summary['data']}."
         )
+        heading += f"\n{privacy['statement']}" if privacy else ""
         return "\n".join([heading, describe(summary["before"], summary["after"]), f"Saved in {self.path}"])
 
 
@@ -118,6 +123,9 @@ def simulate(
         model = StoredModel.read(folder.model)
         scores = {"before": before, "after": scorer.final(model), "portrait": scorer.portrait(model, plan)}
         summary = _summarise(plan, folder.records()) | {"recipe": name} | scores
+        if plan.recipe.privacy.on:
+            summary |= {"privacy": privacy_statement(folder.path), "partition": {}}
+            shutil.rmtree(folder.path / "clients", ignore_errors=True)  # their local weights have no noise
         write_atomically(folder.summary, json.dumps(summary, indent=1))
         write_report([folder.path], folder.report)
     return Run(folder.path)
@@ -140,9 +148,9 @@ def _free_folder(name: str, start: Checkpoint) -> RunFolder:
 
 
 def _announce(plan: Plan, folder: RunFolder, done: int, device: torch.device) -> None:
-    training = plan.start.model.info.trained_on[-1]
+    labelled = sum(label in plan.recipe.classes for label in plan.train.text("label"))
     note(
-        f"{len(plan.clients)} clients hold {training.faces:,} faces, {training.labelled:,} of them labelled "
+        f"{len(plan.clients)} clients hold {len(plan.train):,} faces, {labelled:,} of them labelled "
         f"with {len(plan.recipe.classes)} classes. Training on {device}, into {folder.path}."
     )
     if done:
@@ -177,6 +185,8 @@ def _summarise(plan: Plan, records: list[Record]) -> dict[str, Any]:
         "seed": plan.recipe.seed,
         "rounds": len(records),
         **totals,
+        "clients": len(plan.clients),
+        "faulty": choose_faulty(plan.recipe, plan.clients),
         "partition": partition,
     }
 
