@@ -8,7 +8,7 @@ from flwr.app import Message
 
 from fewface.messages import Update
 from fewface.models.file import Weights
-from fewface.refusals import Refusal
+from fewface.refusals import explain
 
 MAX_METRICS = 32
 MAX_SCALAR = 1e12
@@ -19,24 +19,28 @@ class Unusable(Exception):
 
 
 def read_update(reply: Message | None, model: Weights) -> Update:
+    """`model` holds the weights that this round may change."""
     if reply is None:
         raise Unusable("it missed the deadline")
     if reply.has_error():
-        known = reply.error.code in list(Refusal)
-        raise Unusable(Refusal(reply.error.code).reason if known else "it went offline or crashed")
+        raise Unusable(explain(reply.error.code))
     try:
         update = Update.from_content(reply.content)
     except Exception as error:  # bytes from outside can fail in any way
         raise Unusable("its reply could not be decoded") from error
     _check_changes(update.changes, model)
     _check_scalars(update)
+    for name, change in update.changes.items():
+        # No client measures a variance below zero. One that claimed to could cancel everyone else's.
+        if name.endswith(".running_var"):
+            update.changes[name] = change.maximum(-model[name])
     return update
 
 
 def _check_changes(changes: Weights, model: Weights) -> None:
     for name, change in changes.items():
         if name not in model:
-            raise Unusable("its update has a tensor that the model lacks")
+            raise Unusable("its update has a tensor that this stage does not train")
         if change.shape != model[name].shape or change.dtype != torch.float32:
             raise Unusable(f"its update to {name} has the wrong shape or type")
         # The norm also catches values that are finite but would overflow.
@@ -45,7 +49,7 @@ def _check_changes(changes: Weights, model: Weights) -> None:
 
 
 def _check_scalars(update: Update) -> None:
-    if not 0 < update.faces < MAX_SCALAR:
+    if not 1 <= update.faces < MAX_SCALAR:
         raise Unusable("its count of faces is not a positive number")
     if len(update.metrics) > MAX_METRICS or not all(re.fullmatch(r"[\w-]{1,64}", n) for n in update.metrics):
         raise Unusable("its metrics are malformed")

@@ -1,119 +1,133 @@
-"""The round loop: sample, send, check, average, step, checkpoint."""
+"""The round loop: sample, send, check, clip, add up, step, checkpoint."""
 
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import replace
 from itertools import count, islice
-from statistics import median
 
 import torch
-from flwr.app import Message
 
 from fewface.errors import UserError
-from fewface.messages import Task, Update, count_bytes
+from fewface.messages import Task
 from fewface.models.file import Weights
 from fewface.models.network import part_of
 from fewface.progress import note
 from fewface.recipe import Round
-from fewface.refusals import Refusal
 from fewface.seeds import seeded
-from fewface.server.aggregation import Size, average
+from fewface.server.aggregation import aggregate
+from fewface.server.attendance import IDLE, Attendance
 from fewface.server.checkpoint import Checkpoint
 from fewface.server.exchange import Exchange
 from fewface.server.folder import Record, RunFolder
-from fewface.server.replies import Unusable, read_update
+from fewface.server.limits import Limits
+from fewface.server.private import Curator
 from fewface.server.step import apply_changes
 
 COLLAPSED_SPREAD = 0.02
+START = "start"
 
-# Sees each round before it is written, and may add to its record.
+# Sees each round before it is written, and may add to its record. It sees what a private run withholds, too.
 OnRound = Callable[[Record, Checkpoint], None]
 
 
-@dataclass
-class Attendance:
-    """Who answered one round, and with what."""
-
-    trained: list[str] = field(default_factory=list)
-    sat_out: dict[str, str] = field(default_factory=dict)
-    metrics: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
-    bytes_up: int = 0
-
-    def updates(self, replies: Iterator[tuple[str, Message | None]], model: Weights) -> Iterator[Update]:
-        for name, reply in replies:
-            try:
-                update = read_update(reply, model)
-            except Unusable as reason:
-                self.sat_out[name] = str(reason)
-                if str(reason) != Refusal.NOTHING_TO_LEARN.reason:
-                    note(f"Client {name} is left out of this round: {reason}.")
-                continue
-            self.trained.append(name)
-            self.bytes_up += count_bytes(reply.content) if reply else 0
-            for metric, value in update.metrics.items():
-                self.metrics[metric].append(value)
-            yield update
-
-    @property
-    def answered(self) -> int:
-        return len(self.trained) + list(self.sat_out.values()).count(Refusal.NOTHING_TO_LEARN.reason)
-
-    def record(self) -> Record:
-        # Medians, so that one client cannot bend a curve or stop the run.
-        metrics = {name: median(values) for name, values in self.metrics.items() if name != "passes"}
-        return {
-            "trained": self.trained,
-            "sat_out": self.sat_out,
-            "metrics": metrics,
-            "passes": int(sum(self.metrics["passes"])),
-            "bytes_up": self.bytes_up,
-        }
-
-
 def run_rounds(exchange: Exchange, folder: RunFolder, state: Checkpoint, on_round: OnRound) -> None:
-    for round_ in islice(state.recipe.schedule(), state.round, None):
+    recipe, curator = state.recipe, None
+    if recipe.privacy.on and state.round < recipe.rounds:
+        curator = Curator(folder.path, recipe, state.round, len(exchange.wait_for_clients()))
+    if state.round == 0 and any(START in (stage.teacher, stage.branch) for stage in recipe.stages):
+        state.snapshots[START] = state.trained_model().weights
+    told: dict[str, str] = {}
+    for round_ in islice(recipe.schedule(), state.round, None):
         started = time.monotonic()
-        if round_.index == 0:
-            state.moments, state.memory["typical"] = {}, None
-        changes, record = _collect(exchange, state, round_)
-        _stop_on_collapse(record, round_)
-        weights = apply_changes(state.model.weights, changes, state.moments, round_)
-        state.model, state.round = replace(state.model, weights=weights), round_.number
-        state.untrained = sorted(set(state.untrained) - set(map(part_of, changes)))
-        if round_.stage.snapshot and round_.index == round_.stage.rounds - 1:
-            state.snapshots[round_.stage.name] = weights
+        task = _begin(state, round_)
+        if curator is None:
+            changes, attendance = _collect(exchange, state, task)
+            _stop_on_collapse(attendance, round_)
+        elif paid := curator.charge(task):
+            changes, attendance = _collect_privately(exchange, state, paid, curator)
+        else:
+            break
+        _advance(state, changes, round_)
+        _tell_of_absences(attendance, round_, told)
+        record = {"round": round_.number, "stage": round_.stage.name} | attendance.record()
         record["seconds"] = round(time.monotonic() - started, 3)
         on_round(record, state)
-        folder.commit(state, record)
-    _require_training(folder.records())
+        folder.commit(state, curator.publishable(record) if curator else record)
+    if not recipe.privacy.on:
+        _require_training(folder.records())
     state.trained_model().save(folder.model)
 
 
-def _collect(exchange: Exchange, state: Checkpoint, round_: Round) -> tuple[Weights, Record]:
-    recipe, model = state.recipe, state.model
-    teacher = state.snapshots.get(round_.stage.teacher or "")
-    content = Task(recipe, round_, model.info, model.weights, teacher).to_content()
-    previous = Size(*state.memory["typical"]) if state.memory["typical"] else None
+def _begin(state: Checkpoint, round_: Round) -> Task:
+    stage, snapshots = round_.stage, state.snapshots
+    if round_.index == 0:
+        state.moments, state.memory["typical"] = {}, {}
+        if stage.branch:
+            own = snapshots.get(stage.name) or snapshots.get(stage.branch, state.model.weights)
+            state.model = replace(state.model, weights=state.model.weights | own)
+    teacher = snapshots.get(stage.teacher or "") or snapshots.get(stage.branch or "")
+    return Task(state.recipe, round_, state.model.info, state.model.weights, teacher)
+
+
+def _collect(exchange: Exchange, state: Checkpoint, task: Task) -> tuple[Weights, Attendance]:
+    typical = state.memory["typical"]
     for attempt in count():
-        names = sample_clients(exchange.wait_for_clients(), round_, recipe.seed, attempt)
-        attendance = Attendance()
-        updates = attendance.updates(exchange.ask(names, content, round_.number), model.weights)
-        changes, typical = average(updates, recipe.aggregation, previous)
+        state.memory["typical"] = typical
+        names = sample_clients(exchange.wait_for_clients(), task.round, task.recipe.seed, attempt)
+        changes, attendance = _combine(exchange, state, task, names)
         if not exchange.should_repeat(attendance.answered):
             break
-    state.memory["typical"] = typical
-    record = {"round": round_.number, "stage": round_.stage.name} | attendance.record()
-    return changes, record | {"bytes_down": count_bytes(content) * len(names)}
+    return changes, attendance
+
+
+def _collect_privately(
+    exchange: Exchange, state: Checkpoint, task: Task, curator: Curator
+) -> tuple[Weights, Attendance]:
+    """A round counts however few answer. To try it again would tell of them."""
+    names = curator.sample(exchange.wait_for_clients(), task)
+    if not curator.adds_noise:
+        return _combine(exchange, state, task, names)
+    attendance = Attendance()
+    return curator.noisy_mean(
+        (update for _, update in attendance.ask(exchange, names, task)), task
+    ), attendance
+
+
+def _combine(
+    exchange: Exchange, state: Checkpoint, task: Task, names: list[str]
+) -> tuple[Weights, Attendance]:
+    settings = task.recipe.aggregation
+    limits = Limits(settings, state.memory["typical"])
+    attendance = Attendance(clipped=limits.clipped)
+    changes = aggregate(limits.apply(attendance.ask(exchange, names, task)), settings)
+    state.memory["typical"] = limits.next_typical()
+    return changes, attendance
+
+
+def _advance(state: Checkpoint, changes: Weights, round_: Round) -> None:
+    weights = apply_changes(state.model.weights, changes, state.moments, round_)
+    state.model, state.round = replace(state.model, weights=weights), round_.number
+    state.untrained = sorted(set(state.untrained) - set(map(part_of, changes)))
+    if round_.stage.snapshot and round_.index == round_.stage.rounds - 1:
+        state.snapshots[round_.stage.name] = state.trained_model().weights
 
 
 def sample_clients(names: list[str], round_: Round, seed: int, attempt: int) -> list[str]:
+    """In a seeded order, so that no choice of names gets clients into a first round's window together."""
     order = torch.randperm(len(names), generator=seeded(seed, round_.number, "sample", attempt))
-    return sorted(names[position] for position in order[: round_.stage.clients].tolist())
+    return [names[position] for position in order[: round_.stage.clients].tolist()]
 
 
-def _stop_on_collapse(record: Record, round_: Round) -> None:
-    if record["metrics"].get("spread", 1.0) < COLLAPSED_SPREAD:
+def _tell_of_absences(attendance: Attendance, round_: Round, told: dict[str, str]) -> None:
+    """Once for each client and reason. The round's record has every time."""
+    for name, reason in attendance.sat_out.items():
+        if reason not in (IDLE, told.get(name)):
+            note(f"Client {name} is left out of round {round_.number}: {reason}.")
+            told[name] = reason
+
+
+def _stop_on_collapse(attendance: Attendance, round_: Round) -> None:
+    if attendance.record()["metrics"].get("spread", 1.0) < COLLAPSED_SPREAD:
         raise UserError(
             f"The embedding collapsed in round {round_.number}: every face now maps to one point. "
             f"Check that the faces are not blank or all alike, or lower stages.{round_.stage.name}.lr."

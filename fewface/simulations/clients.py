@@ -1,16 +1,23 @@
 """The simulated clients, each with its own share of the faces."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import torch
 from flwr.app import Context
 
+from fewface.client.noise import DeviceNoise
 from fewface.client.state import LocalState
 from fewface.client.training import Participant
 from fewface.faces.container import Faces
+from fewface.messages import Task, Update
+from fewface.models.file import ModelInfo
 from fewface.recipe import Recipe
+from fewface.server.ledger import LEDGER_FILE
+from fewface.simulations.faults import choose_faulty, flip_labels, misbehave
 from fewface.simulations.partition import Clients
 
 
@@ -22,10 +29,22 @@ class SimulatedClients:
     folder: Path
     device: torch.device
 
+    @cached_property
+    def faulty(self) -> set[str]:
+        return set(choose_faulty(self.recipe, self.clients))
+
     def __call__(self, context: Context) -> Participant:
         name = str(context.node_config["name"])
         # A client's name is the user's text, so it never becomes a path.
-        state = LocalState(self.folder / "clients" / hashlib.sha256(name.encode()).hexdigest()[:16])
-        return Participant(
-            name, lambda info: self.train.select(self.clients[name]), state, self.device, self.recipe.floor
-        )
+        home = self.folder / "clients" / hashlib.sha256(name.encode()).hexdigest()[:16]
+        faulty, noise = name in self.faulty, DeviceNoise(home / LEDGER_FILE)
+
+        def load_faces(info: ModelInfo) -> Faces:
+            faces = self.train.select(self.clients[name])
+            flips = faulty and self.recipe.faults.kind == "flipped-labels"
+            return flip_labels(faces, self.recipe.classes) if flips else faces
+
+        def release(task: Task, train: Callable[[], Update]) -> Update:
+            return misbehave(task, name, lambda: noise(task, train)) if faulty else noise(task, train)
+
+        return Participant(name, load_faces, LocalState(home), self.device, self.recipe.floor, release)

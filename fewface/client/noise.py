@@ -1,0 +1,83 @@
+"""Differential privacy on the device, for owners who do not trust the server.
+
+All that the device ever sends would look much the same with any other faces on it, or with none.
+"""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydantic import NonNegativeFloat
+
+from fewface.documents import Document
+from fewface.messages import Task, Update
+from fewface.privacy.accounting import ONE_UPDATE, device_multiplier, epsilon_spent
+from fewface.privacy.mechanism import DEVICE_SENSITIVITY, choose_clip, noisy_sum
+from fewface.refusals import Refusal, Refused
+from fewface.safeguards import Budget
+
+OWN = "device"
+ROUNDING = 1 + 1e-12
+
+
+class Spending(Document):
+    """Gaussian noise composes by adding up 1 / multiplier², so each budget keeps that sum."""
+
+    kind = "record of the privacy budget spent"
+    remedy = "Restore it. Deleting it forgets what this device has already revealed."
+
+    precision: dict[str, NonNegativeFloat] = {}
+
+    def epsilon(self, delta: float, budget: str = OWN) -> float:
+        spent = self.precision.get(budget)
+        return epsilon_spent(spent**-0.5, ONE_UPDATE, delta) if spent else 0.0
+
+
+@dataclass(frozen=True)
+class DeviceNoise:
+    """A participant's `release`. The owner's budget lasts the device's life, and a recipe's lasts that recipe.
+
+    Where both apply, both are kept. Whether training succeeds depends on the faces, so after one of
+    the `hidden` errors the device sends noise alone, and hands the error to `log`.
+    """
+
+    ledger: Path
+    own: Budget = field(default_factory=Budget)
+    hidden: type[Exception] = Refused
+    log: Callable[[Exception], None] = lambda error: None
+
+    def __call__(self, task: Task, train: Callable[[], Update]) -> Update:
+        budgets = self._budgets(task)
+        if not budgets:
+            return train()
+        multiplier = self._charge(budgets, task.recipe.rounds)
+        deviation = DEVICE_SENSITIVITY * multiplier
+        clip = choose_clip(task, deviation)
+        try:
+            updates = [train().changes]
+        except self.hidden as error:
+            self.log(error)
+            updates = []
+        return Update(noisy_sum(updates, task, clip, deviation), faces=1, metrics={})
+
+    def _budgets(self, task: Task) -> dict[str, Budget]:
+        budgets = {OWN: self.own}
+        if task.recipe.privacy.noise == "device":
+            run = task.recipe.model_dump_json(include={"seed", "stages"}) + str(task.recipe.privacy.epsilon)
+            budgets[hashlib.sha256(run.encode()).hexdigest()[:16]] = task.recipe.privacy
+        return {name: budget for name, budget in budgets.items() if budget.epsilon}
+
+    def _charge(self, budgets: dict[str, Budget], rounds: int) -> float:
+        """Write down one more update, and return the noise multiplier that it was charged at."""
+        multiplier = max(device_multiplier(budget, budget.updates or rounds) for budget in budgets.values())
+        precision = dict(Spending.read_if_any(self.ledger).precision)
+        for name, budget in budgets.items():
+            precision[name] = precision.get(name, 0) + multiplier**-2
+            if precision[name] > ROUNDING * device_multiplier(budget, 1) ** -2:
+                whose = "The policy's" if name == OWN else "The recipe's"
+                raise Refused(
+                    Refusal.BUDGET_SPENT, f"{whose} privacy.epsilon of {budget.epsilon:g} is spent."
+                )
+        Spending(precision=precision).write(self.ledger)
+        return multiplier

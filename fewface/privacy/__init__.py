@@ -1,0 +1,1 @@
+"""Differential privacy as the server and a device share it: the noise, and what it costs."""

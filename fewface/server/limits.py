@@ -1,0 +1,98 @@
+"""Limits on any one client's say in a round, measured against the median client of the round before."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import NamedTuple
+
+import torch
+
+from fewface.messages import Update
+from fewface.models.file import Weights
+from fewface.models.network import is_statistic
+from fewface.safeguards import Aggregation
+
+# A stage's first round has no earlier one to be measured against, so it holds this many updates back.
+WINDOW = 16
+# The most that a typical size may change in a round, so that one bad round cannot open the gates for the next.
+MAX_CHANGE = 4
+# Honest clients differ more in one tensor than in all of them together.
+TENSOR_SLACK = 1.5
+FACES, PARAMETERS, STATISTICS = "faces", "parameters", "statistics"
+
+# An update's count of faces, the norm of each tensor, and the norms of all its parameters and all its statistics.
+Sizes = dict[str, float]
+
+
+class Contribution(NamedTuple):
+    """An update as it counts: each change times its `scale`, with `weight` in the mean."""
+
+    changes: Weights
+    scales: dict[str, float]
+    weight: float
+
+
+class Limits:
+    """For one round. `typical` is empty in a stage's first."""
+
+    def __init__(self, settings: Aggregation, typical: Sizes) -> None:
+        self.settings, self.typical = settings, typical
+        self.clipped: list[str] = []
+        self._seen: list[Sizes] = []
+
+    def apply(self, updates: Iterator[tuple[str, Update]]) -> Iterator[Contribution]:
+        if not self.typical:
+            first = list(islice(updates, WINDOW))
+            self.typical, updates = _first_guess([_measure(each) for _, each in first]), chain(first, updates)
+        for client, update in updates:
+            sizes = _measure(update)
+            whole = {group: self._shrink(group, sizes.get(group, 0)) for group in (PARAMETERS, STATISTICS)}
+            # A tensor is limited on its own as well, or the whole allowance could be spent on one small tensor.
+            sizes |= {name: sizes[name] * whole[_group(name)] for name in update.changes}
+            scales = {n: whole[_group(n)] * self._shrink(n, sizes[n], TENSOR_SLACK) for n in update.changes}
+            faces = min(update.faces, self.settings.weight_cap * self.typical[FACES])
+            self._seen.append(sizes)
+            if whole[PARAMETERS] < 1:
+                self.clipped.append(client)
+            # An update that was ten times too large is also trusted a tenth as much.
+            yield Contribution(update.changes, scales, faces * whole[PARAMETERS])
+
+    def next_typical(self) -> Sizes:
+        typical = self.typical.copy()
+        for key, size in _quantiles(self._seen, 0.5).items():
+            before = typical.get(key, size)
+            typical[key] = min(max(size, before / MAX_CHANGE), before * MAX_CHANGE)
+        return typical
+
+    def _shrink(self, key: str, size: float, slack: float = 1.0) -> float:
+        limit = (self.settings.clip or math.inf) * slack * self.typical.get(key, math.inf)
+        return 1.0 if size <= limit else limit / size
+
+
+def _group(tensor: str) -> str:
+    """Statistics move much further than parameters do, so the two have their own norms."""
+    return STATISTICS if is_statistic(tensor) else PARAMETERS
+
+
+def _measure(update: Update) -> Sizes:
+    sizes = {FACES: update.faces}
+    for name, change in update.changes.items():
+        sizes[name] = torch.linalg.vector_norm(change).item()
+        sizes[_group(name)] = math.hypot(sizes.get(_group(name), 0), sizes[name])
+    return sizes
+
+
+def _first_guess(seen: list[Sizes]) -> Sizes:
+    """Norms by their lower quartile, as a small round may well draw a faulty majority. Too low mends itself."""
+    return _quantiles(seen, 0.25) | _quantiles([{FACES: sizes[FACES]} for sizes in seen], 0.5)
+
+
+def _quantiles(seen: list[Sizes], share: float) -> Sizes:
+    """Each over the clients that moved it at all."""
+    values = defaultdict(list)
+    for sizes in seen:
+        for key, size in sizes.items():
+            if size > 0:
+                values[key].append(size)
+    return {key: sorted(each)[int(share * (len(each) - 1))] for key, each in values.items()}
