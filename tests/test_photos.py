@@ -11,6 +11,7 @@ from PIL import Image
 
 from fewface import UserError, read_faces
 from fewface.readers import detector, images
+from fewface.readers.cropper import Cropper
 from fewface.readers.images import IMAGES, decode
 from fewface.readers.video import Video
 
@@ -167,3 +168,20 @@ def test_a_bystander_never_enters_training_unasked(tmp_path, shared, capsys):
     assert "(several faces): both.bmp" in notes and "(no face found): wall.bmp" in notes
     alone, largest = read_faces(tmp_path, largest_face=True).images.float()
     assert (alone - largest).abs().mean() < 5
+
+
+@needs_detector
+def test_a_small_square_is_a_crop_or_a_portrait_as_the_detector_says(tmp_path, shared, monkeypatch):
+    crop = Cropper(224, colour=True).only_face(portrait(shared)).transpose(1, 2, 0)
+    save(tmp_path / "crop.png", crop)
+    save(tmp_path / "portrait.png", portrait(shared, side=224))
+
+    def read_without_detector():
+        with monkeypatch.context() as patch:
+            patch.delenv("FEWFACE_DETECTOR")
+            return read_faces(tmp_path).images.float()
+
+    guessed, judged = read_without_detector(), read_faces(tmp_path).images.float()
+    assert guessed[0].equal(judged[0])
+    assert (judged[1] - judged[0]).abs().mean() < (guessed[1] - judged[0]).abs().mean() / 3
+    assert read_without_detector().equal(judged)  # from the cache

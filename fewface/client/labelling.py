@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from fewface.readers.columns import MISSING
 from fewface.readers.cropper import Cropper
 from fewface.readers.images import as_png, decode, is_blank, read_bytes
 from fewface.readers.problems import Unusable
-from fewface.readers.saved_labels import keys_of, save_label
+from fewface.readers.saved_labels import keys_of, read_saved, save_label
 
 PORTRAIT = 256  # pixels
 MOST_EXAMPLES = 500  # the choice of the next face learns from this many labels
@@ -42,11 +43,15 @@ class Labelling:
 
     def __init__(self, data: Path, faces: Faces, model: Model, classes: list[str], cropper: Cropper) -> None:
         self.data, self.faces, self.network = data, faces, model.network
-        self.cropper = Cropper(PORTRAIT, True, cropper.cropped, cropper.largest_face)
+        self.cropper = cropper
         self.keys = keys_of(faces.columns)
         self.labels = faces.text("label").copy()
-        # A few labels from an earlier sitting must not hide the model's other classes.
-        own = model.classes if set(faces.classes) <= set(model.classes) else []
+        # Only data that came with classes of its own hides the model's: an earlier sitting's do not.
+        saved = read_saved(data)
+        given = {
+            label for key, label in zip(self.keys, self.labels, strict=True) if label and key not in saved
+        }
+        own = model.classes if given <= set(model.classes) else []
         self.classes = fold_all([*(classes or own), *faces.classes])
         self.embeddings = self.network.encode(faces.images).embedding
         self.passed = np.array([is_blank(crop) for crop in faces.images.numpy()])
@@ -100,11 +105,12 @@ class Labelling:
 
     def portrait(self, face: int) -> bytes:
         """Large and in colour where the face has a file of its own."""
-        path, frame = self.keys[face]
         crop = self.faces.images[face].numpy()
         with suppress(Unusable):
             folder = self.data if self.data.is_dir() else self.data.parent
-            crop = self.cropper.only_face(decode(read_bytes(folder / path))) if not frame else crop
+            pixels = decode(read_bytes(folder / self.keys[face][0]))
+            if np.array_equal(self.cropper.only_face(pixels), crop):  # and not some other file of that name
+                crop = replace(self.cropper, size=PORTRAIT, colour=True).only_face(pixels)
         return as_png(crop)
 
     def _set(self, face: int, label: str) -> None:

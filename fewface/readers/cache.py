@@ -19,12 +19,21 @@ import numpy as np
 
 from fewface.errors import UserError
 
-FORMAT = 2  # raise it when decoding or alignment changes
+FORMAT = 3  # raise it when decoding or alignment changes
 MAX_BYTES = 10 * 2**30
 MAX_IDLE_DAYS = 30
 MAP_FROM_BYTES = 32 * 2**20
 
-ENTRY = np.dtype([("stamp", "V16"), ("digest", "V16"), ("first", "?"), ("frame", "<i4"), ("problem", "u1")])
+ENTRY = np.dtype(
+    [
+        ("stamp", "V16"),
+        ("digest", "V16"),
+        ("first", "?"),
+        ("frame", "<i4"),
+        ("problem", "u1"),
+        ("guessed", "?"),
+    ]
+)
 NO_STAMP = bytes(16)
 NO_FRAME = -1
 
@@ -73,7 +82,7 @@ def read_pack(path: Path, shape: tuple[int, int, int]) -> Pack:
             with suppress(OSError):
                 os.utime(path)
             if length >= MAP_FROM_BYTES:
-                return Pack(entries, np.asarray(np.memmap(file, np.uint8, "c", shape=whole)))
+                return Pack(entries, np.asarray(np.memmap(file, np.uint8, "c", shape=whole)))  # type: ignore[call-overload]
             file.seek(0)
             return Pack(entries, np.fromfile(file, np.uint8, length).reshape(whole))
     return Pack(np.empty(0, ENTRY), np.empty((0, *shape), np.uint8))

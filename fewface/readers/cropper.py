@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
 SURELY_A_CROP = 128  # pixels on the long side
 PERHAPS_A_CROP = 256  # if it is also about square
-FILLS_THE_PICTURE = 0.75
 
 
 class Found(NamedTuple):
@@ -40,16 +39,13 @@ class Cropper:
 
     def faces_in(self, pixels: np.ndarray, *, video: bool = False, is_crop: bool = False) -> list[Found]:
         """The largest first. Crops never need the detector: it is asked about doubtful ones if it is here."""
-        side, doubtful = max(pixels.shape[:2]), self._perhaps_a_crop(pixels)
-        if self.cropped or (self.cropped is None and (is_crop or side <= SURELY_A_CROP)):
+        if self._surely_a_crop(pixels) or (is_crop and self.cropped is None) or self.must_guess(pixels):
             return [self._whole(pixels)]
-        if doubtful and not detector_is_here():
-            return [self._whole(pixels)]
-        from fewface.readers.detector import PHOTO_SIDES, VIDEO_SIDES, cut_out, find_faces
+        from fewface.readers.detector import PHOTO_SIDES, VIDEO_SIDES, cut_out, find_faces, is_one_face
 
-        places = find_faces(pixels, VIDEO_SIDES if video else PHOTO_SIDES)
-        if doubtful and places and abs(places[0].edge) >= FILLS_THE_PICTURE * side:
+        if self._perhaps_a_crop(pixels) and is_one_face(pixels):
             return [self._whole(pixels)]
+        places = find_faces(pixels, VIDEO_SIDES if video else PHOTO_SIDES)
         return [Found(as_crop(cut_out(pixels, at, self.size), self.size, self.colour), at) for at in places]
 
     def only_face(self, pixels: np.ndarray, *, video: bool = False, is_crop: bool = False) -> np.ndarray:
@@ -63,9 +59,15 @@ class Cropper:
             raise Unusable(Problem.SEVERAL_FACES)
         return found[0].crop
 
+    def must_guess(self, pixels: np.ndarray) -> bool:
+        return self._perhaps_a_crop(pixels) and not detector_is_here()
+
+    def _surely_a_crop(self, pixels: np.ndarray) -> bool:
+        return max(pixels.shape[:2]) <= SURELY_A_CROP if self.cropped is None else self.cropped
+
     def _perhaps_a_crop(self, pixels: np.ndarray) -> bool:
         short, long = sorted(pixels.shape[:2])
-        return self.cropped is None and long <= min(PERHAPS_A_CROP, 1.25 * short)
+        return self.cropped is None and SURELY_A_CROP < long <= min(PERHAPS_A_CROP, 1.25 * short)
 
     def _whole(self, pixels: np.ndarray) -> Found:
         return Found(as_crop(pixels, self.size, self.colour))

@@ -12,6 +12,7 @@ from fewface.readers.spreadsheet import from_text
 MAX_BYTES = 2**30
 MAX_ROWS = 5_000_000
 MAX_COLUMNS = 1000
+MAX_CELLS = 100_000_000
 DELIMITERS = ",;\t|"
 TITLE_LINES = 20
 
@@ -23,9 +24,10 @@ class Cells(NamedTuple):
 
 
 def check_size(path: Path, rows: int, columns: int) -> None:
-    if rows > MAX_ROWS or columns > MAX_COLUMNS:
+    if rows > MAX_ROWS or columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
         raise UserError(
-            f"{path} is over the limit of {MAX_ROWS:,} rows and {MAX_COLUMNS:,} columns. Make it smaller."
+            f"{path} is over the limit of {MAX_ROWS:,} rows, {MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells. "
+            "Keep only the rows and columns that you need."
         )
 
 
@@ -36,6 +38,8 @@ def read_cells(path: Path, is_header: Callable[[list[str]], bool]) -> Cells:
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             above, delimiter = _find_header(file, is_header)
+            file.seek(0)
+            check_size(path, sum(block.count("\n") for block in iter(lambda: file.read(2**20), "")), 1)
             file.seek(0)
             reader = csv.reader(
                 islice(file, above, None), delimiter=delimiter, skipinitialspace=True, strict=True

@@ -26,8 +26,10 @@ VARIABLE = "FEWFACE_DETECTOR"
 FRAMING = np.array([0.316 + 0.393j, 0.684 + 0.393j, 0.5 + 0.757j])
 
 PHOTO_SIDES, VIDEO_SIDES = (640, 192), (320,)  # the long side of each first look
+MARGIN = 16
 WINDOW, FACE_IN_WINDOW = 160, 96  # a closer look
-PROPOSED, CONFIRMED = 0.6, 0.8
+SUSPECTED, PROPOSED, CONFIRMED = 0.2, 0.6, 0.8
+FILLS = 0.65  # of a picture's side
 SMALLEST_FACE = 20  # pixels; there is no expression to read in less
 
 _per_thread = threading.local()
@@ -59,6 +61,13 @@ def find_faces(pixels: np.ndarray, sides: tuple[int, ...] = PHOTO_SIDES) -> list
     return sorted((face for face in confirmed if abs(face.edge) >= SMALLEST_FACE), key=lambda f: -abs(f.edge))
 
 
+def is_one_face(pixels: np.ndarray) -> bool:
+    """Whether something like a face fills the picture, as in a crop."""
+    small = cv2.resize(pixels, (FACE_IN_WINDOW, FACE_IN_WINDOW), interpolation=cv2.INTER_AREA)
+    found = _detect(_padded(small, (WINDOW - FACE_IN_WINDOW) // 2), SUSPECTED)
+    return bool(found) and abs(_fit(found[0]).edge) >= FILLS * FACE_IN_WINDOW
+
+
 def cut_out(pixels: np.ndarray, face: Placement, size: int, most_samples: int = 16) -> np.ndarray:
     """The face's square, upright. Each pixel is a mean of several samples, so large faces do not alias."""
     fine = size * min(most_samples, math.ceil(abs(face.edge) / size))
@@ -75,9 +84,14 @@ def _propose(pixels: np.ndarray, side: int) -> list[Placement]:
     scale = min(1, side / max(height, width))
     shape = max(1, round(width * scale)), max(1, round(height * scale))
     small = cv2.resize(pixels, shape, interpolation=cv2.INTER_AREA)
-    margin = 16  # a face that fills the picture is found only with some room around it
-    padded = cv2.copyMakeBorder(small, margin, margin, margin, margin, cv2.BORDER_CONSTANT, value=(128,) * 3)
-    return [_fit((points - margin * (1 + 1j)) / scale) for points in _detect(padded, PROPOSED)]
+    return [
+        _fit((points - MARGIN * (1 + 1j)) / scale) for points in _detect(_padded(small, MARGIN), PROPOSED)
+    ]
+
+
+def _padded(pixels: np.ndarray, margin: int) -> np.ndarray:
+    """A face that fills the picture is found only with some room around it."""
+    return cv2.copyMakeBorder(pixels, margin, margin, margin, margin, cv2.BORDER_CONSTANT, value=(128,) * 3)
 
 
 def _confirm(pixels: np.ndarray, proposal: Placement) -> Placement | None:

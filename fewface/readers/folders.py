@@ -14,7 +14,7 @@ from fewface.readers.tree import Tree
 from fewface.readers.video import VIDEOS
 
 MEDIA = IMAGES + VIDEOS
-OWN_TABLES = ("labels.csv", "labels.parquet", "metadata.csv")
+OWN_TABLES = ("labels.csv", "labels.parquet")
 UNLABELLED = {"unlabelled", "unlabeled"}
 CONTAINERS = {"images", "imgs", "img", "photos", "pictures", "faces", "crops", "frames", "videos", "data"}
 CONTAINERS |= {"labelled", "labeled"}
@@ -32,8 +32,13 @@ def list_folder(tree: Tree) -> Listing:
     tables = [name for name in tree.folders[""] if name.lower().endswith(TABLES) and not name.endswith(SAVED)]
     if not media and len(tables) == 1:
         return list_table(tree.root / tables[0])
-    own = [name for name in tables if name.lower() in OWN_TABLES]
-    return _with_table(listing, list_table(tree.root / own[0]), tree, own[0]) if own else listing
+    if own := [name for name in tables if name.lower() in OWN_TABLES]:
+        return _with_table(listing, list_table(tree.root / own[0]), tree, own[0])
+    if tables and "label" not in listing.columns:
+        listing.notes.append(
+            f"{tables[0]} was not read. If it holds the labels, name it instead of its folder."
+        )
+    return listing
 
 
 def list_by_folder_names(tree: Tree, media: dict[str, list[str]]) -> Listing:

@@ -7,7 +7,6 @@ import warnings
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
@@ -34,7 +33,7 @@ def reads_heic() -> bool:
     return find_spec("pillow_heif") is not None
 
 
-def open_file(path: str | Path) -> BinaryIO:
+def open_file(path: str | Path) -> io.FileIO:
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):  # noqa: PTH116 (a pipe would block for ever)
             raise Unusable(Problem.UNREADABLE)

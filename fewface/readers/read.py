@@ -80,9 +80,12 @@ def read(
             "with a row for each face."
         )
     if split:
-        listing = listing.where("split", lambda name: (name or "train") == split)
+        whole, listing = listing, listing.where("split", lambda name: (name or "train") == split)
         if not listing.sources:
-            raise UserError(f"{data} has no {split} split. Name one that it has.")
+            others = " and ".join(sorted({name or "train" for name in whole.columns.get("split", [""])}))
+            raise UserError(f"{data} has no {split} split, only {others}. Put some faces in it.")
+        if len(listing.sources) == len(whole.sources):
+            split = None  # so that it shares its crops with a reading of everything
     if skipped := {name.casefold() for name in skip_subjects}:
         listing = listing.where("subject", lambda name: name.casefold() not in skipped)
     if cropper.cropped is None:

@@ -2,11 +2,13 @@
 
 import hashlib
 import os
+import sys
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,19 +25,29 @@ FRAMES_A_SECOND = 5
 SETTLING_SECONDS = 3  # a file could change again this soon and keep its times
 WORTH_A_THREAD = 20_000  # bytes; smaller pictures are decoded before a thread could wake
 
-Outcome = tuple[int, np.ndarray | Problem]  # a frame's number, and its crop or why it has none
+
+class Outcome(NamedTuple):
+    frame: int
+    crop: np.ndarray | Problem
+    guessed: bool = False  # taken for a crop only because the detector was not here to ask
 
 
 def crop_all(sources: Sequence[Source], cropper: Cropper, data: Path, split: str | None, cache: Path) -> Pack:
-    path = pack_path(
-        cache, data, (cropper, split, cropper.cropped is None and detector_is_here(), reads_heic())
-    )
+    path = pack_path(cache, data, (cropper, split))
     settled = time.time_ns() - SETTLING_SECONDS * 10**9
     stamps = [_stamp(source, settled) for source in sources]
     old = read_pack(path, cropper.shape)
+    if _is_outdated(old.entries):
+        old = Pack(old.entries[:0], old.crops[:0])
     if NO_STAMP not in stamps and b"".join(stamps) == old.entries["stamp"][old.entries["first"]].tobytes():
         return old
     return write_pack(path, cropper.shape, _Refresh(old, cropper).parts(sources, stamps))
+
+
+def _is_outdated(entries: np.ndarray) -> bool:
+    """Whether something that was missing when they were made has since been installed."""
+    lacked_heic = (entries["problem"] == Problem.NEEDS_HEIC).any()
+    return (entries["guessed"].any() and detector_is_here()) or (lacked_heic and reads_heic())
 
 
 def _stamp(source: Source, settled: int) -> bytes:
@@ -93,12 +105,12 @@ class _Refresh:
         try:
             if isinstance(source, Clip):
                 with open_file(source.path) as file:
-                    key = digest(hashlib.file_digest(file, "sha256").digest() + repr(source.frames).encode())  # type: ignore[arg-type]
+                    key = digest(hashlib.file_digest(file, "sha256").digest() + repr(source.frames).encode())
             else:
                 contents = read_bytes(source) if isinstance(source, str) else source.read(source.row)
                 key = digest(contents)
         except Unusable as error:
-            return _pack(stamp, NO_STAMP, [(NO_FRAME, error.problem)])
+            return _pack(stamp, NO_STAMP, [Outcome(NO_FRAME, error.problem)])
         if key in self.by_digest:
             entries, crops = self._kept(self.by_digest[key], 1)
             entries = entries.copy()
@@ -112,31 +124,34 @@ class _Refresh:
 
     def _crop_picture(self, contents: bytes) -> list[Outcome]:
         try:
-            return [(NO_FRAME, self.cropper.only_face(decode(contents)))]
+            return [self._crop(decode(contents))]
         except Unusable as error:
-            return [(NO_FRAME, error.problem)]
+            return [Outcome(NO_FRAME, error.problem)]
 
     def _crop_clip(self, clip: Clip) -> list[Outcome]:
-        outcomes: dict[int, np.ndarray | Problem] = dict.fromkeys(clip.frames, Problem.MISSING)
+        outcomes = {frame: Outcome(frame, Problem.MISSING) for frame in clip.frames}
         try:
             with Video(clip.path) as video:
                 step = max(1, round(video.rate / FRAMES_A_SECOND))
-                for frame, pixels in video.frames(
-                    lambda at: at in outcomes if clip.frames else at % step == 0
-                ):
-                    try:
-                        outcomes[frame] = self.cropper.only_face(pixels, video=True)
-                    except Unusable as error:
-                        outcomes[frame] = error.problem
+                wanted = outcomes if clip.frames else range(0, sys.maxsize, step)
+                for frame, pixels in video.frames(wanted):
+                    outcomes[frame] = self._crop(pixels, frame)
         except Unusable as error:
-            return [(NO_FRAME, error.problem)]
-        return list(outcomes.items()) or [(NO_FRAME, Problem.UNREADABLE)]
+            return [Outcome(NO_FRAME, error.problem)]
+        return list(outcomes.values()) or [Outcome(NO_FRAME, Problem.UNREADABLE)]
+
+    def _crop(self, pixels: np.ndarray, frame: int = NO_FRAME) -> Outcome:
+        guessed = self.cropper.must_guess(pixels)
+        try:
+            return Outcome(frame, self.cropper.only_face(pixels, video=frame != NO_FRAME), guessed)
+        except Unusable as error:
+            return Outcome(frame, error.problem)
 
 
 def _pack(stamp: bytes, key: bytes, outcomes: list[Outcome]) -> Pack:
     entries = [
-        (stamp, key, position == 0, frame, result if isinstance(result, Problem) else 0)
-        for position, (frame, result) in enumerate(outcomes)
+        (stamp, key, position == 0, frame, crop if isinstance(crop, Problem) else 0, guessed)
+        for position, (frame, crop, guessed) in enumerate(outcomes)
     ]
-    crops = [result for _, result in outcomes if not isinstance(result, Problem)]
+    crops = [each.crop for each in outcomes if not isinstance(each.crop, Problem)]
     return Pack(np.array(entries, ENTRY), np.array(crops, np.uint8))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fewface.errors import UserError
+from fewface.progress import note
 
 SYSTEM = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found", "Thumbs.db"}
 
@@ -44,6 +45,9 @@ class Tree:
             return
         names: list[str] = []
         children: list[str] = []
+        if path and not os.access(folder, os.R_OK | os.X_OK):
+            note(f"Left out the folder {self.root / path}, which may not be read. Check its permissions.")
+            return
         with os.scandir(folder) as entries:
             for entry in entries:
                 if not entry.name.startswith(".") and entry.name not in SYSTEM:

@@ -1,6 +1,6 @@
 """Frames from a video file or a camera, one at a time, upright and in RGB."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Self
 
@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from fewface.errors import UserError
+from fewface.progress import note
 from fewface.readers.images import open_file
 from fewface.readers.problems import MAX_PIXELS, Problem, Unusable
 
@@ -32,6 +33,7 @@ class Video:
     def __init__(self, source: str | int) -> None:
         from fewface.readers.opencv import cv2
 
+        self.source = source
         if isinstance(source, int):
             self._capture = cv2.VideoCapture(source)
             if not self._capture.isOpened():
@@ -61,14 +63,22 @@ class Video:
     def __exit__(self, *_: object) -> None:
         self._capture.release()
 
-    def frames(self, wanted: Callable[[int], bool] = lambda _: True) -> Iterator[tuple[int, np.ndarray]]:
+    def frames(self, wanted: Container[int] | None = None) -> Iterator[tuple[int, np.ndarray]]:
         """Each wanted frame with its number, counted from 0."""
         from fewface.readers.opencv import cv2
 
         number = 0
         while self._capture.grab():
-            if wanted(number) and (pixels := self._capture.retrieve()[1]) is not None:
+            if (wanted is None or number in wanted) and (pixels := self._capture.retrieve()[1]) is not None:
                 yield number, cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
             number += 1
+        if isinstance(self.source, int):
+            raise UserError(
+                f"Camera {self.source} stopped giving pictures. Check that it is still plugged in."
+            )
         if not number:
             raise Unusable(Problem.UNREADABLE)
+        if number < 0.9 * self.length - 1:
+            note(
+                f"{self.source} ended after {number:,} of about {self.length:,} frames. It may be cut short."
+            )
