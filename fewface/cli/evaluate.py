@@ -27,12 +27,17 @@ def evaluate(
     label: Label = None,
     head: Annotated[
         str | None,
-        Option(metavar="A,B", help="prototypical, matching, ridge, finetune, cruz, kmeans or a trained one."),
+        Option(
+            metavar="A,B", help="Such as prototypical, ridge, finetune or kmeans.  [default: the model's]"
+        ),
     ] = None,
     people: Annotated[
         str | None, Option(metavar="same|other", help="Support from the queries' own person, or from others.")
     ] = None,
     split: Annotated[str | None, Option(help="test, validation, train or all.  [default: test]")] = None,
+    clips: Annotated[
+        bool, Option("--clips", help="Make each example a whole clip, named by its clip_label.")
+    ] = False,
     seed: Annotated[int, Option(help="Decides the episodes.")] = 0,
     plugin: Annotated[list[Path] | None, Option(help="A Python file with a head of your own.")] = None,
     json: Annotated[bool, Option("--json", help="Print only a list of results, as JSON.")] = False,
@@ -56,6 +61,7 @@ def evaluate(
         head=head,
         people=people,
         split=split,
+        clips=clips,
         seed=seed,
         device=device,
         cropped=cropped,

@@ -42,14 +42,13 @@ class Tally:
     """One head's answers: the percentage right in each episode, and each face's record as a query."""
 
     def __init__(self, head: Head, faces: Tensor, blocks: Iterable[Episodes]) -> None:
-        self.asked, self.right = np.zeros((2, len(faces)))
-        accuracies = []
+        record, accuracies = np.zeros(2 * len(faces)), []  # each face's wrong answers, then its right ones
         for episodes in blocks:
-            right, rows = answer(head, faces, episodes), episodes.queries.ravel()
-            self.asked += np.bincount(rows, minlength=len(faces))
-            self.right += np.bincount(rows, right.ravel(), minlength=len(faces))
+            right = answer(head, faces, episodes)
+            record += np.bincount((2 * episodes.queries + right).ravel(), minlength=len(record))
             accuracies.append(100 * right.mean((1, 2)))
         self.episodes = np.concatenate(accuracies)
+        self.asked, self.right = record[::2] + record[1::2], record[1::2]
 
     def by(self, groups: np.ndarray) -> dict[int, float]:
         """The percentage right in each group that had a query."""

@@ -1,5 +1,6 @@
 """Test episodes, as row numbers. Support and queries never share a face or a clip."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -127,8 +128,10 @@ def _draw_freely(classes: list[np.ndarray], shape: Shape, count: int, rng: np.ra
     for position, rows in enumerate(classes):
         places = chosen == position
         wanted, hands = int(places.sum()), len(rows) // hand
-        shuffled = rng.permuted(np.broadcast_to(rows, (-(-wanted // hands), len(rows))), axis=1)
-        drawn[places] = shuffled[:, : hands * hand].reshape(-1, hand)[:wanted]
+        # Shuffling is slow, so n shuffles are each followed by n others. Any two of the n² are independent.
+        shuffles = math.ceil(math.sqrt(wanted / hands))
+        first, second = rng.permuted(np.broadcast_to(np.arange(len(rows)), (2, shuffles, len(rows))), axis=2)
+        drawn[places] = rows[first].take(second[:, : hands * hand], axis=1).reshape(-1, hand)[:wanted]
     return drawn
 
 

@@ -103,7 +103,9 @@ def _costs(plan: Plan, device: torch.device, workers: int) -> str:
         rows.append([stage.name, rounds, clients, *_show(*figures)])
     header = ["Stage", "Rounds", "Clients a round", "Time", "Face passes", "To clients", "From clients"]
     table = aligned([header, *rows, ["All", plan.recipe.rounds, "", *_show(*totals)]])
-    return "\n".join([f"Expected cost of training on {device}, {workers} clients at a time:", table, *idle])
+    return "\n".join(
+        [f"Expected cost of training on {device}, {workers} at a time, if no client sits out:", table, *idle]
+    )
 
 
 def _show(seconds: float, passes: float, down: float, up: float) -> list[str]:

@@ -21,6 +21,7 @@ from fewface.models.file import StoredModel
 from fewface.readers import read_faces
 from fewface.recipe import Names, as_list
 from fewface.settings import Settings
+from fewface.simulations.clip_exam import set_exam
 from fewface.simulations.exam import Candidate, Exam
 from fewface.simulations.protocol import ALL, unmixed_classes
 from fewface.simulations.results import Result
@@ -53,6 +54,7 @@ def evaluate(
     head: str | Sequence[str] | None = None,
     people: str | None = None,
     split: str | None = None,
+    clips: bool = False,
     seed: int = 0,
     device: str | torch.device = "auto",
     cropped: bool | None = None,
@@ -74,7 +76,9 @@ def evaluate(
     candidates = [_candidate(number, each, data, read, device) for number, each in enumerate(models, 1)]
     if not candidates:
         raise UserError("There is no model to evaluate. Give at least one.")
-    exam = Exam(candidates, split and split.lower(), request.people)
+    exam = set_exam(candidates, split and split.lower(), request.people, clips)
+    if not exam.faces.classes and (results := exam.without_episodes()):
+        return results
     return exam.sit(heads or [None], _choose_sizes(exam, request), request.episodes, request.seed)
 
 
@@ -92,15 +96,10 @@ def _candidate(
     info = model.stored.info
     shape = {"size": info.size, "colour": info.colour}
     if isinstance(data, Faces):
-        if data.images.shape[1:] != (3 if info.colour else 1, info.size, info.size):
-            raise UserError(
-                f"These faces have the shape {tuple(data.images.shape[1:])}, which {name} does not take. "
-                f"Give their path, or read them with size={info.size}, colour={info.colour}."
-            )
-        return Candidate(name, model, data)
+        return Candidate(name, model, data.require_shape(info.size, info.colour))
     if "faces" in model.stored.seen or info.size <= SMALL["size"]:
         return Candidate(name, model, read(**shape))
-    # With no fingerprints to match, small faces serve to find copies, and only the test split is decoded large.
+    # With no fingerprints to match, small faces serve to find copies. Only one split is decoded large.
     return Candidate(
         name, model, read(**SMALL), lambda split: read(**shape, split=None if split == ALL else split)
     )

@@ -18,6 +18,7 @@ from fewface.inference.model import Model
 from fewface.models.encoder import Features
 from fewface.simulations.protocol import ALL, Exposure, Testing, choose_faces
 from fewface.simulations.results import Result
+from fewface.weak.scores import measure
 
 
 @dataclass
@@ -131,8 +132,24 @@ class Exam:
 
     def _whole_model(self, position: int) -> Result:
         """Scores that need no episodes."""
-        plain = self.classification(position)
-        return {"classifier": plain} if plain else {}
+        scores = {"classifier": self.classification(position), "measures": self.measures(position)}
+        return {name: each for name, each in scores.items() if each}
+
+    def without_episodes(self) -> list[Result]:
+        """For faces that cannot make episodes: a result for each model, if any has measures to score."""
+        positions = range(len(self.candidates))
+        if not any(map(self.measures, positions)):
+            return []
+        blank = dict.fromkeys(("head", "way", "shot", "accuracy", "ci95"))
+        faces = {"faces": int(self.faces.has_any_label().sum())}
+        return [
+            {"model": self.candidates[each].name} | blank | self._about(each, []) | faces
+            for each in positions
+        ]
+
+    def measures(self, position: int = 0) -> Result:
+        """Scores of action units, intensity and the like, where the model and the faces both have them."""
+        return measure(self.candidates[position].model.network, self.features(position).embedding, self.faces)
 
     @torch.no_grad()
     def classification(self, position: int = 0) -> Result | None:

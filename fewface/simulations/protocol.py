@@ -33,7 +33,8 @@ class Exposure:
 
     def describe(self, rows: np.ndarray, classes: Sequence[str], people: People) -> dict[str, Any]:
         """The protocol's name for episodes over these rows, and what in them the model has seen."""
-        rows = rows[self.faces.codes("label", classes).numpy()[rows] >= 0]
+        if classes:
+            rows = rows[self.faces.codes("label", classes).numpy()[rows] >= 0]
         subjects = self.faces.text("subject")[rows]
         old_classes = sorted(self.classes.intersection(classes))
         old_people, old_faces = len(set(subjects[self.familiar[rows]])), int(self.trained[rows].sum())
@@ -83,7 +84,7 @@ def choose_faces(exposures: Sequence[Exposure], split: str | None, people: Peopl
                 "has not seen, or score the training faces with --split all."
             )
     # Where nothing else is left, the score is of training faces or seen people, and is named so.
-    labelled = faces.text("label") != ""
+    labelled = faces.has_any_label()
     copies &= chosen & (chosen & labelled & ~copies).any()
     chosen &= ~copies
     familiar = np.any([each.familiar for each in exposures], axis=0)

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from fewface.weak.scores import measures_table
+
 Result = dict[str, Any]
 
 PROTOCOLS = {
@@ -13,7 +15,7 @@ PROTOCOLS = {
     "seen people": "unseen faces, but of people that the model was trained on",
     "seen and new expressions": "a mixture; name one kind with --classes",
     "training faces": "the model was trained on these faces, so the score flatters it",
-    "overlap unknown": "the model knows these classes, and has no record of its training faces",
+    "overlap unknown": "the model holds no record of the faces that it was trained on",
 }
 PEOPLE = {"same": "support and queries from one person", "other": "support and queries from different people"}
 
@@ -51,14 +53,25 @@ def protocol_name(result: Result) -> str:
     return result["protocol"] + (f", {PEOPLE[result['people']]}" if result["people"] else "")
 
 
+def episodic(results: list[Result]) -> list[Result]:
+    """Data with no classes gives results that hold measures alone."""
+    return [result for result in results if result["way"]]
+
+
+def tested_on(result: Result) -> str:
+    where = "the whole data set" if result["split"] == "all" else f"the {result['split']} split"
+    return f"{result['faces']:,} {result.get('of', 'faces')} of {where}"
+
+
 def setting(result: Result) -> list[str]:
     """Sentences that say what was tested."""
-    lines = [
-        f"{result['faces']:,} faces of the {result['split']} split, in {len(result['classes'])} classes: "
-        f"{', '.join(result['classes'])}.".replace("of the all split", "of the whole data set"),
-        f"{result['episodes']:,} episodes, with {result['query']} queries a class. "
-        f"Chance is {100 / result['way']:.1f}%.",
-    ]
+    lines = [f"{tested_on(result)}."]
+    if result["way"]:
+        lines = [
+            f"{tested_on(result)}, in {len(result['classes'])} classes: {', '.join(result['classes'])}.",
+            f"{result['episodes']:,} episodes, with {result['query']} queries a class. "
+            f"Chance is {100 / result['way']:.1f}%.",
+        ]
     if result["left_out"]:
         lines.append(f"Left out: {result['left_out']:,} faces that also occur in training.")
     if result["left_out_of_seen_people"]:
@@ -76,23 +89,32 @@ def protocol_line(result: Result) -> str:
 def show_results(results: list[Result]) -> str:
     """What `fewface evaluate` prints."""
     by_model = {result["model"]: result for result in results}
-    several, paired = len(by_model) > 1, any("paired" in result for result in results)
+    several = len(by_model) > 1
     protocols = [
         f"Protocol{f' for {name}' if several else ''}: {protocol_line(result)}"
         for name, result in by_model.items()
     ]
-    unit = results[0]["data_ci95_over"]
+    parts = ["\n".join([*protocols, *setting(results[0])])]
+    if episodic(results):
+        parts.append(_episodes(results, several))
+    for name, result in by_model.items():
+        whose = f" of {name}" if several else ""
+        if "classifier" in result:
+            parts.append(_classifier(result["classifier"], whose))
+        if "measures" in result:
+            parts.append(f"Other outputs{whose}:\n{aligned(measures_table(result['measures']))}")
+    return "\n\n".join(parts)
+
+
+def _episodes(results: list[Result], several_models: bool) -> str:
+    paired, unit = any("paired" in result for result in results), results[0]["data_ci95_over"]
     header = ["Model", "Head", "Task", "Accuracy %", f"Over {unit}", "Paired difference", f"Over {unit}"]
-    rows = [header, *map(_row, results)]
-    table = aligned((row[0 if several else 1 : 7 if paired else 5] for row in rows), left=2 + several)
+    columns = slice(0 if several_models else 1, 7 if paired else 5)
+    table = aligned((row[columns] for row in [header, *map(_row, results)]), left=2 + several_models)
     legend = f"Each ± is a 95% interval: over episodes beside a figure, then over the test {unit}."
     if paired:
         legend += "\nDifferences are from the first model and head, on the same episodes."
-    parts = ["\n".join([*protocols, *setting(results[0])]), table, legend]
-    for name, result in by_model.items():
-        if "classifier" in result:
-            parts.append(_classifier(result["classifier"], f" of {name}" if several else ""))
-    return "\n\n".join(parts)
+    return f"{table}\n\n{legend}"
 
 
 def _row(result: Result) -> list[str]:

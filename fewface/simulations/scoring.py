@@ -12,18 +12,21 @@ from fewface.inference.model import Model
 from fewface.models.file import StoredModel
 from fewface.progress import note
 from fewface.recipe import Recipe
+from fewface.simulations.clip_exam import set_exam
 from fewface.simulations.exam import Candidate, Exam
 from fewface.simulations.plan import Plan
 from fewface.simulations.portrait import client_scores, flat_embedding
 from fewface.simulations.results import (
     Result,
     aligned,
+    episodic,
     head_name,
     protocol_line,
     setting,
     task,
     with_interval,
 )
+from fewface.weak.scores import headlines, shown
 
 QUICK_EPISODES = 200
 SHOTS_PLOTTED = (1, 2, 3, 5, 10)
@@ -46,15 +49,18 @@ class RunScorer:
         results = self._sit(exam, self.settings.shot, min(QUICK_EPISODES, self.settings.episodes))
         plain = exam.classification() or {}
         scores = {task(result): result["accuracy"] for result in results}
-        return scores | {name.replace("_", " "): plain[name] for name in ("accuracy", "mean_recall") if plain}
+        scores |= {name.replace("_", " "): plain[name] for name in ("accuracy", "mean_recall") if plain}
+        return scores | headlines(exam.measures())
 
     def final(self, model: StoredModel) -> list[Result]:
         """What `evaluate` would give, on the test split or else the validation split."""
         exam = self._exam(model, self.splits[0]) if self.splits else None
-        return self._sit(exam, self.settings.shot, self.settings.episodes) if exam else []
+        if exam is None:
+            return []
+        return self._sit(exam, self.settings.shot, self.settings.episodes) or exam.without_episodes()
 
     def portrait(self, model: StoredModel, plan: Plan | None = None) -> dict[str, Any]:
-        """More for the report: accuracy at other shots, a flat map of the embedding, and each client's score."""
+        """For the report: accuracy at other shots, a flat map of the embedding, and each client's score."""
         exam = self._exam(model, self.splits[0]) if self.splits else None
         sizes = exam and self._sizes(exam, self.settings.shot)
         if exam is None or sizes is None:
@@ -63,14 +69,17 @@ class RunScorer:
             {key: result[key] for key in ("way", "shot", "accuracy", "ci95")}
             for result in self._sit_more(exam, sizes)
         ]
-        clients = {"clients": client_scores(exam, sizes.classes, plan)} if plan else {}
+        clients = (
+            {"clients": client_scores(exam, sizes.classes, plan)} if plan and not self.settings.clips else {}
+        )
         return {"shots": shots, "embedding": flat_embedding(exam, sizes.classes)} | clients
 
     def _exam(self, model: StoredModel, split: str) -> Exam | None:
         if split not in self.splits:
             return None
         try:
-            return Exam([Candidate("run", Model(model, self.device), self.faces)], split, self.people)
+            candidate = Candidate("run", Model(model, self.device), self.faces)
+            return set_exam([candidate], split, self.people, self.settings.clips)
         except UserError as error:
             note(f"Not scored: {error}")
             self.splits.remove(split)
@@ -109,22 +118,21 @@ def describe(before: list[Result], after: list[Result]) -> str:
         return "Not scored: that takes a test or validation split with a few labelled faces of two classes."
 
     def column(results: list[Result]) -> dict[str, str]:
-        cells = {task(each): with_interval(each["accuracy"], each["ci95"]) for each in results}
-        if results and (plain := results[0].get("classifier")):
-            cells["Classifier, no support"] = f"{plain['accuracy']:.1f}"
-            cells["Its mean recall"] = f"{plain['mean_recall']:.1f}"
-        return cells
+        cells = {
+            f"{task(each)} %": with_interval(each["accuracy"], each["ci95"]) for each in episodic(results)
+        }
+        first = results[0] if results else {}
+        if plain := first.get("classifier"):
+            cells["Classifier accuracy %"] = f"{plain['accuracy']:.1f}"
+            cells["Classifier mean recall %"] = f"{plain['mean_recall']:.1f}"
+        return cells | {
+            name: shown(name, value) for name, value in headlines(first.get("measures", {})).items()
+        }
 
     earlier, later = column(before), column(after)
     rows = [[name, earlier.get(name, "-"), cell] for name, cell in later.items()]
-    heads = " before, and ".join(dict.fromkeys(head_name(each[0]) for each in (before, after) if each))
-    return "\n".join(
-        [
-            f"Protocol: {protocol_line(after[0])}",
-            *setting(after[0]),
-            "",
-            aligned([["Accuracy %", "Before training", "After training"], *rows]),
-            "",
-            f"Head: {heads}. Each ± is a 95% interval over episodes.",
-        ]
-    )
+    lines = [f"Protocol: {protocol_line(after[0])}", *setting(after[0]), ""]
+    lines.append(aligned([["", "Before training", "After training"], *rows]))
+    if heads := " before, and ".join(dict.fromkeys(map(head_name, episodic(before + after)))):
+        lines += ["", f"Head: {heads}. Each ± is a 95% interval over episodes."]
+    return "\n".join(lines)

@@ -15,6 +15,7 @@ from fewface.errors import UserError
 from fewface.fewshot.accuracy import interval
 from fewface.server.folder import Record, RunFolder
 from fewface.simulations.results import Result
+from fewface.weak.scores import headlines
 
 SUMMARY_FORMAT = 1
 
@@ -35,6 +36,11 @@ class RunFiles:
     @property
     def portrait(self) -> dict[str, Any]:
         return self.summary.get("portrait", {})
+
+    @property
+    def epsilon(self) -> float | None:
+        """The privacy spent. A run that has it withholds its losses, traffic and partition."""
+        return self.records[-1].get("epsilon") if self.records else None
 
     def total(self, key: str) -> float:
         return sum(record.get(key, 0) for record in self.records)
@@ -63,14 +69,23 @@ class Experiment:
         self, read: Callable[[RunFiles], float], alone: float | None = None
     ) -> tuple[float, float | None]:
         """A figure's mean and 95% interval over the seeds. `alone` is the interval of a single run."""
-        values = np.array([read(run) for run in self.runs])
-        return float(values.mean()), interval(values) if len(values) > 1 else alone
+        return _over_seeds([read(run) for run in self.runs], alone)
 
     def accuracy(self, position: int) -> tuple[float, float | None]:
         return self.estimate(lambda run: run.results[position]["accuracy"], self.results[position]["ci95"])
 
     def classifier(self, key: str) -> tuple[float, float | None]:
         return self.estimate(lambda run: run.results[0]["classifier"][key])
+
+    def measures(self) -> dict[str, tuple[float, float | None]]:
+        """The headline scores of action units and the like, of those that every seed has."""
+        found = [headlines(run.results[0].get("measures", {})) for run in self.runs]
+        names = [name for name in found[0] if all(name in each for each in found)]
+        return {name: _over_seeds([each[name] for each in found]) for name in names}
+
+
+def _over_seeds(values: list[float], alone: float | None = None) -> tuple[float, float | None]:
+    return float(np.mean(values)), interval(np.array(values)) if len(values) > 1 else alone
 
 
 def gather(paths: Sequence[str | PathLike]) -> list[Experiment]:

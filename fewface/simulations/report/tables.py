@@ -9,7 +9,16 @@ from dataclasses import dataclass
 
 from fewface.readers.spreadsheet import as_text
 from fewface.simulations.report.runs import Experiment
-from fewface.simulations.results import aligned, head_name, protocol_name, task, with_interval
+from fewface.simulations.results import (
+    aligned,
+    episodic,
+    head_name,
+    protocol_name,
+    task,
+    tested_on,
+    with_interval,
+)
+from fewface.weak.scores import shown
 
 TEXT_COLUMNS = 2
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
@@ -36,15 +45,20 @@ def tabulate(experiments: Sequence[Experiment]) -> list[Table]:
     for experiment in experiments:
         if experiment.results:
             result = experiment.results[0]
+            classes = f" Classes: {', '.join(result['classes'])}." if result["classes"] else ""
             caption = (
-                f"Accuracy in percent, ± its 95% interval, on {result['faces']:,} {result['split']} faces. "
-                f"Data: {experiment.data}. Classes: {', '.join(result['classes'])}."
+                f"On {tested_on(result)}. Accuracy is in percent, and each ± is a 95% interval. "
+                f"Data: {experiment.data}.{classes}"
             )
-            tests[protocol_name(result).capitalize(), caption].append(_cells(experiment))
+            tests[protocol_name(result).capitalize(), caption].append(experiment)
     tables = []
-    for (title, caption), rows in tests.items():
+    for (title, caption), group in tests.items():
+        rows = list(map(_cells, group))
+        for each in group:
+            if privacy := each.runs[0].summary.get("privacy"):
+                caption += f" {each.name}: {privacy['statement']}"
         figures = dict.fromkeys(name for row in rows for name in row)
-        header = sorted(figures, key=lambda name: name in ("Interval over", "Face passes"))
+        header = sorted(figures, key=lambda name: name in ("Interval over", "Face passes", "Epsilon"))
         tables.append(
             Table(title, caption, header, [[row.get(name, "-") for name in header] for row in rows])
         )
@@ -52,16 +66,20 @@ def tabulate(experiments: Sequence[Experiment]) -> list[Table]:
 
 
 def _cells(experiment: Experiment) -> dict[str, str]:
-    results = experiment.results
-    cells = {"Run": experiment.name, "Head": head_name(results[0])}
+    results = episodic(experiment.results)
+    cells = {"Run": experiment.name, "Head": head_name(results[0]) if results else "-"}
     cells |= {
         task(each): with_interval(*experiment.accuracy(position)) for position, each in enumerate(results)
     }
-    if "classifier" in results[0]:
+    if "classifier" in experiment.results[0]:
         cells["Classifier"] = with_interval(*experiment.classifier("accuracy"))
         cells["Mean recall"] = with_interval(*experiment.classifier("mean_recall"))
-    passes, _ = experiment.estimate(lambda run: run.total("passes"))
-    return cells | {"Interval over": experiment.interval_over, "Face passes": f"{passes:,.0f}"}
+    for name, (mean, half) in experiment.measures().items():
+        cells[name] = shown(name, mean) + ("" if half is None else f" ± {shown(name, half)}")
+    cells["Interval over"] = experiment.interval_over
+    if (epsilon := experiment.runs[0].epsilon) is not None:
+        return cells | {"Face passes": "withheld", "Epsilon": f"{epsilon:.2f}"}
+    return cells | {"Face passes": f"{experiment.estimate(lambda run: run.total('passes'))[0]:,.0f}"}
 
 
 def to_text(experiments: Sequence[Experiment]) -> str:
@@ -111,25 +129,32 @@ def to_latex(experiments: Sequence[Experiment]) -> str:
 
 def to_csv(experiments: Sequence[Experiment]) -> str:
     """A row for each experiment and task, with plain numbers."""
-    rows = []
-    for experiment in experiments:
-        for position, result in enumerate(experiment.results):
-            accuracy, ci95 = experiment.accuracy(position)
-            text = {"run": experiment.name, "data": experiment.data, "classes": " ".join(result["classes"])}
-            text |= {key: result[key] or "" for key in ("protocol", "people", "split", "head")}
-            plain = {
-                f"classifier_{key}": round(experiment.classifier(key)[0], 3) if "classifier" in result else ""
-                for key in ("accuracy", "mean_recall")
-            }
-            rows.append(
-                {key: as_text(value) for key, value in text.items()}
-                | {key: result[key] for key in ("transductive", "way", "shot", "query", "episodes")}
-                | {"accuracy": round(accuracy, 3), "ci95": round(ci95 or 0, 3)}
-                | {"ci95_over": experiment.interval_over, "seeds": len(experiment.runs)}
-                | plain
-            )
+    rows = [_csv_row(each, position) for each in experiments for position in range(len(each.results))]
     sheet = io.StringIO()
-    writer = csv.DictWriter(sheet, rows[0], lineterminator="\n")
+    writer = csv.DictWriter(sheet, dict.fromkeys(key for row in rows for key in row), lineterminator="\n")
     writer.writeheader()
     writer.writerows(rows)
     return sheet.getvalue()
+
+
+def _csv_row(experiment: Experiment, position: int) -> dict[str, object]:
+    result = experiment.results[position]
+    row = {"run": experiment.name, "data": experiment.data, "seeds": len(experiment.runs)}
+    row |= {key: result[key] for key in ("protocol", "people", "split", "head")}
+    if result["way"]:
+        accuracy, ci95 = experiment.accuracy(position)
+        row |= {"classes": " ".join(result["classes"])}
+        row |= {key: result[key] for key in ("transductive", "way", "shot", "query", "episodes")}
+        row |= {"accuracy": accuracy, "ci95": ci95, "ci95_over": experiment.interval_over}
+    if "classifier" in result:
+        row |= {f"classifier_{key}": experiment.classifier(key)[0] for key in ("accuracy", "mean_recall")}
+    row |= {name: mean for name, (mean, _) in experiment.measures().items()}
+    if privacy := experiment.runs[0].summary.get("privacy"):
+        row |= {"epsilon": privacy["epsilon"], "privacy": privacy["statement"]}
+    return {key: _csv_cell(value) for key, value in row.items()}
+
+
+def _csv_cell(value: object) -> object:
+    return (
+        as_text(value) if isinstance(value, str) else round(value, 4) if isinstance(value, float) else value
+    )
