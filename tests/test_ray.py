@@ -1,18 +1,12 @@
 """Ray runs only inside namespaces of its own: there it has no network but loopback, and leaves no process."""
 
-import os
-import shlex
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 import yaml
 from toys import toy_faces, write_table
 
 import fewface
+from benchmarks.isolation import can_isolate, quieten_ray, run_isolated
 
-ISOLATED = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-ec"]
 RECIPE = {
     "evaluation": {"checks": 0},
     "stages": [
@@ -35,7 +29,7 @@ open(os.environ["DIALLED"], "a").close()
 
 @pytest.fixture(scope="module")
 def workspace(tmp_path_factory):
-    if subprocess.run(f"{shlex.join(ISOLATED)} 'ip link set lo up'", shell=True).returncode:
+    if not can_isolate():
         pytest.skip("needs the right to make a network namespace, and iproute2")
     folder = tmp_path_factory.mktemp("ray")
     (folder / "recipe.yaml").write_text(yaml.safe_dump(RECIPE))
@@ -47,15 +41,7 @@ def workspace(tmp_path_factory):
 
 def simulate_on_ray(workspace, home, setup=""):
     command = f"fewface simulate recipe.yaml --data faces.parquet --engine ray --workers 1 --out {home}/run"
-    script = f"ip link set lo up\n{setup}\n{command}"
-    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    environment = {
-        "HOME": str(home),
-        "PATH": path,
-        "PYTHONPATH": str(workspace),
-        "DIALLED": f"{home}/dialled",
-    }
-    subprocess.run([*ISOLATED, script], cwd=workspace, env=os.environ | environment, check=True, timeout=240)
+    run_isolated(f"{setup}\n{command}", home, workspace, PYTHONPATH=str(workspace), DIALLED=f"{home}/dialled")
     assert (home / "run/model.safetensors").read_bytes() == (
         workspace / "local/model.safetensors"
     ).read_bytes()
@@ -67,7 +53,7 @@ def test_a_ray_of_our_own_gives_the_local_bytes_and_calls_nobody(workspace, tmp_
 
 
 def test_a_cluster_of_two_nodes_gives_the_local_bytes(workspace, tmp_path):
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    quieten_ray(tmp_path)
     node = "--num-cpus 1 --object-store-memory 100000000 --disable-usage-stats"
     setup = f"""
         ray start --head --node-ip-address 127.0.0.2 --port 6379 --include-dashboard false {node}

@@ -1,8 +1,9 @@
-"""A Flower Grid whose clients are threads of this process, so that they share one copy of the faces."""
+"""A Flower Grid in this process, with a worker for each core and one copy of the faces."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -17,6 +18,7 @@ from flwr.supercore.task_identity import TaskIdentity
 from fewface.client.app import make_client_app
 from fewface.client.training import Participant
 from fewface.hardware import torch_threads
+from fewface.runtime.forks import can_fork, forked
 
 RUN_ID = SERVER_NODE = 1
 
@@ -104,7 +106,9 @@ class LocalGrid(Grid):
 
 
 def run_locally(server: ServerApp, simulation: Simulation) -> None:
-    serve(server, make_client_app(simulation.find_participant), simulation, simulation.workers)
+    client, workers = make_client_app(simulation.find_participant), simulation.workers
+    with torch_threads(1), forked(client, workers - 1) if can_fork() else nullcontext(client) as handler:
+        serve(server, handler, simulation, workers)
 
 
 def serve(server: ServerApp, client: Handler, simulation: Simulation, workers: int) -> None:

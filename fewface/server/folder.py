@@ -47,7 +47,7 @@ class RunFolder:
             raise UserError(f"{self.path} {conflict}. Choose another folder, or move this one away.")
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            lock = FileLock(self.path / ".lock").acquire(timeout=0)
+            lock = FileLock(self.path / ".lock").acquire(timeout=1)
         except Timeout:
             raise UserError(f"Another process is running in {self.path}. Wait for it, or stop it.") from None
         with lock:

@@ -114,7 +114,8 @@ def simulate(
     with folder.begin(plan.start) as done:
         _announce(plan, folder, done, hardware)
         clients = SimulatedClients(plan.recipe, plan.train, plan.clients, folder.path, hardware)
-        workers = workers or (count_cores() if hardware.type == "cpu" else 1)
+        busiest = min(len(plan.clients), max(stage.clients for stage in plan.recipe.stages))
+        workers = min(workers or (count_cores() if hardware.type == "cpu" else 1), busiest)
         simulation = Simulation(
             folder.path, list(plan.clients), clients, plan.recipe.plugins, hardware, workers
         )
