@@ -93,7 +93,7 @@ def _costs(plan: Plan, device: torch.device, workers: int) -> str:
     rows, totals, idle = [], [0.0] * 4, []
     for stage in (stage for stage in plan.recipe.stages if stage.rounds):
         rounds, clients = stage.rounds * stage.repeat, min(stage.clients, len(plan.clients))
-        if (cost := _try_stage(plan, stage, device)) is None:
+        if (cost := stage_cost(plan, stage, device)) is None:
             idle.append(f"No client has anything that stage '{stage.name}' can learn from.")
             continue
         turns = rounds * clients
@@ -113,7 +113,7 @@ def _show(seconds: float, passes: float, down: float, up: float) -> list[str]:
     return [duration, f"{passes:,.0f}", size_in_bytes(down), size_in_bytes(up)]
 
 
-def _try_stage(plan: Plan, stage: Stage, device: torch.device) -> Cost | None:
+def stage_cost(plan: Plan, stage: Stage, device: torch.device) -> Cost | None:
     """Train a middle-sized client for a few steps, or the next that has something to learn."""
     by_size = sorted(plan.clients, key=lambda name: len(plan.clients[name]))
     for name in by_size[len(by_size) // 2 :] + by_size[: len(by_size) // 2]:

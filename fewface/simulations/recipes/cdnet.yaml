@@ -2,17 +2,19 @@ description: CDNet (Zou et al., 2022), cascaded decomposition, then episodes wit
 head: cdnet
 stages:
   - name: decompose
-    rounds: 50
+    rounds: 70
+    clients: 5
     snapshot: true
     objectives:
-      decompose: {batch: 25}
-      domain: {batch: 8}
+      decompose: {batch: 40}
+      domain: {batch: 16}
     server: {momentum: 0.5}
   - name: episodes
     rounds: 30
+    clients: 5
     lr: 0.0005
     teacher: decompose
     objectives:
-      cdnet: {}
-      domain: {batch: 8}
+      cdnet: {shot: 3, query: 5}
+      domain: {batch: 16}
     server: {momentum: 0.5}

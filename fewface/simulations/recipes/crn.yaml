@@ -2,7 +2,8 @@ description: CRN (Zhu, Mao et al., 2022), a relation network with depth attentio
 head: crn
 stages:
   - name: episodes
-    rounds: 80
+    rounds: 100
+    clients: 5
     objectives:
-      crn: {}
+      crn: {shot: 3, query: 5}
     server: {momentum: 0.5}

@@ -2,7 +2,8 @@ description: First-order MAML (Finn et al., 2017) on a two-layer learner above t
 head: maml
 stages:
   - name: episodes
-    rounds: 80
+    rounds: 100
+    clients: 5
     objectives:
-      maml: {}
+      maml: {shot: 3, query: 5}
     server: {momentum: 0.5}

@@ -1,0 +1,127 @@
+"""The published few-shot systems, each federated from random weights for the same number of face passes."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchmarks.harness import FERPLUS, STILLS, Bench, Target, conclude, print_table
+from fewface import evaluate, read_faces, simulate
+from fewface.models.file import StoredModel
+from fewface.simulations.dry_run import stage_cost
+from fewface.simulations.results import with_interval
+from fewface.simulations.simulate import plan_simulation
+
+PASSES = 200_000
+BENCH = Bench("systems")
+SYSTEMS = ["protonet", "crn", "maml", "baseline++", "egs-net", "cdnet", "fedaffect"]
+BASIC = ["anger", "disgust", "fear", "happiness", "neutral", "sadness", "surprise"]
+NEW = ["anger", "disgust", "fear"]
+UNTRAINED, OURS = "untrained", "new-expressions"
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One training, and the 5-shot tests of the model that it gives."""
+
+    data: Path
+    label: str | None
+    hold_out: list[str]
+    tests: dict[str, dict[str, Any]]
+
+    def overrides(self) -> list[str]:
+        return [f"labels.hold_out={','.join(self.hold_out)}", "evaluation={checks: 0, episodes: 20}"]
+
+    def score(self, model: Path | StoredModel) -> dict[str, Any]:
+        return {
+            name: evaluate(model, self.data, label=self.label, shot=5, **test)[0]
+            for name, test in self.tests.items()
+        }
+
+
+def settings() -> dict[str, Setting]:
+    compound = [name for name in read_faces(STILLS).classes if name not in BASIC]
+    rendered: dict[str, dict[str, Any]] = {
+        "Rendered: basic to compound": {"classes": compound},
+        "Rendered: new person, own support": {"classes": BASIC, "people": "same"},
+        "Rendered: new person, others' support": {"classes": BASIC, "people": "other"},
+    }
+    return {
+        "rendered": Setting(STILLS, None, compound, rendered),
+        "fer2013": Setting(FERPLUS, "label_fer2013", NEW, {"FER2013: new expressions": {"classes": NEW}}),
+    }
+
+
+def run_system(system: str, name: str, setting: Setting) -> dict[str, Any]:
+    """Every stage's rounds are scaled alike, to come as near to PASSES as whole rounds allow."""
+    overrides = [*setting.overrides(), "start=null", "encoder=small"]
+    recipe = SYSTEMS[0] if system == UNTRAINED else system
+    plan = plan_simulation(recipe, setting.data, label=setting.label, overrides=overrides)
+    if system == UNTRAINED:
+        return {"passes": 0, "tests": setting.score(plan.before)}
+    stages = plan.recipe.stages
+    costs = [stage_cost(plan, stage, torch.device("cpu")) for stage in stages]
+    a_round = [
+        cost.passes * each.clients * each.repeat for each, cost in zip(stages, costs, strict=True) if cost
+    ]
+    scale = PASSES / sum(each.rounds * passes for each, passes in zip(stages, a_round, strict=True))
+    rounds = [round(each.rounds * scale) for each in stages]
+    rounds[0] += round(
+        (PASSES - sum(n * passes for n, passes in zip(rounds, a_round, strict=True))) / a_round[0]
+    )
+    overrides += [f"stages.{each.name}.rounds={n}" for each, n in zip(stages, rounds, strict=True)]
+    return run(system, name, setting, overrides)
+
+
+def run(recipe: str, name: str, setting: Setting, overrides: list[str]) -> dict[str, Any]:
+    out = BENCH.folder / f"{name}-{recipe}"
+    summary = simulate(recipe, setting.data, out=out, label=setting.label, overrides=overrides).summary
+    return {"passes": summary["passes"], "tests": setting.score(out)}
+
+
+def main() -> None:
+    trainings = settings()
+    tests: dict[str, dict[str, Any]] = {system: {} for system in [UNTRAINED, *SYSTEMS]}
+    passes = []
+    for name, setting in trainings.items():
+        for system, results in tests.items():
+            cell = BENCH.cell(f"{name}-{system}", partial(run_system, system, name, setting))
+            results |= cell["tests"]
+            passes += [cell["passes"]] if system != UNTRAINED else []
+    rows = [
+        [system, *(with_interval(each["accuracy"], each["ci95"]) for each in results.values())]
+        for system, results in tests.items()
+    ]
+    print_table(["Recipe", *tests[UNTRAINED]], rows)
+
+    fer = trainings["fer2013"]
+    (ours,) = BENCH.cell(OURS, partial(run, OURS, "fer2013", fer, fer.overrides()))["tests"].values()
+    (start,) = BENCH.cell("rendered-start", partial(fer.score, "rendered")).values()
+    rows = [
+        [name, with_interval(each["accuracy"], each["ci95"]), f"± {each['data_ci95']:.1f}"]
+        for name, each in (("rendered, untuned", start), (OURS, ours))
+    ]
+    print_table(["Model", *fer.tests, "Over faces"], rows)
+
+    untrained = tests.pop(UNTRAINED)
+    gains = {
+        system: min(results[test]["accuracy"] - each["accuracy"] for test, each in untrained.items())
+        for system, results in tests.items()
+    }
+    spread = 100 * max(abs(each / PASSES - 1) for each in passes)
+    conclude(
+        [
+            *(
+                Target(f"{system}: least gain over its start", gain, at_least=0.5)
+                for system, gain in gains.items()
+            ),
+            Target(f"Largest departure from {PASSES:,} face passes, %", spread, at_most=2),
+            Target(f"{OURS} on FER2013, 3-way 5-shot", ours["accuracy"], at_least=45),
+        ]
+    )
+
+
+if __name__ == "__main__":
+    main()
