@@ -20,9 +20,10 @@ BOTH = Faces.join([TRAIN, TEST])
 UNTRAINED = toy_model()
 
 
-def trained_on(faces, classes=CLASSES):
-    """The toy model, with the record that training on these faces would leave."""
-    info = UNTRAINED.info.model_copy(update={"trained_on": [Training(data="toys", classes=classes)]})
+def trained_on(faces, *runs):
+    """The toy model, with the record that runs on these faces would leave. A run is a list of classes."""
+    history = [Training(data="toys", classes=classes) for classes in runs or [CLASSES]]
+    info = UNTRAINED.info.model_copy(update={"trained_on": history})
     people = fingerprint([name.encode() for name in faces.names("subject")])
     seen = {"faces": torch.from_numpy(faces.fingerprints()), "people": torch.from_numpy(people)}
     return replace(UNTRAINED, info=info, seen=seen)
@@ -47,6 +48,7 @@ def files(tmp_path_factory):
         ("new faces", trained_on(TRAIN), without(BOTH, "subject"), {}),
         ("new data set", trained_on(TRAIN), TEST, {}),
         ("new expression", trained_on(TRAIN, CLASSES[:2]), BOTH, {}),
+        ("held-out expression", trained_on(TRAIN, CLASSES, CLASSES[:2], []), BOTH, {}),
         ("seen and new expressions", trained_on(TRAIN, CLASSES[:2]), BOTH, {"way": 5}),
         ("seen people", trained_on(TRAIN), toy_faces(8, seed=3, subject=["ann", "cy"]), {}),
         ("training faces", trained_on(TRAIN), BOTH, {"split": "train"}),
@@ -56,7 +58,7 @@ def files(tmp_path_factory):
 def test_the_protocol_follows_from_what_the_model_has_seen(protocol, model, faces, settings):
     (result,) = fewface.evaluate(model, faces, **QUICK, **settings)
     assert result["protocol"] == protocol
-    if protocol == "new expression":
+    if protocol in ("new expression", "held-out expression"):
         assert result["classes"] == CLASSES[2:] and result["way"] == 3
 
 

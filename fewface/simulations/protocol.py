@@ -24,6 +24,8 @@ class Exposure:
 
     def __init__(self, model: StoredModel, faces: Faces) -> None:
         self.faces, self.classes, self.recorded = faces, seen_classes(model), "faces" in model.seen
+        # Those of the last run that had labels. The others were known only to the model that it began from.
+        self.practised = next((set(run.classes) for run in model.info.trained_on[::-1] if run.classes), set())
         self.fingerprints = faces.fingerprints()
         seen = {kind: values.numpy() for kind, values in model.seen.items()}
         self.trained = np.isin(self.fingerprints, seen.get("faces", []))
@@ -40,8 +42,10 @@ class Exposure:
         old_people, old_faces = len(set(subjects[self.familiar[rows]])), int(self.trained[rows].sum())
         if old_faces:
             name = "training faces"
-        elif len(old_classes) < len(classes):
-            name = "seen and new expressions" if old_classes else "new expression"
+        elif classes and self.practised.isdisjoint(classes):
+            name = "held-out expression" if old_classes else "new expression"
+        elif not self.practised.issuperset(classes):
+            name = "seen and new expressions"
         elif old_people:
             name = "seen people"
         elif not self.recorded:
@@ -94,6 +98,6 @@ def choose_faces(exposures: Sequence[Exposure], split: str | None, people: Peopl
 
 def unmixed_classes(classes: Sequence[str], exposures: Sequence[Exposure]) -> list[list[str]]:
     """Sets of classes to test on, best first: those new to every model, those that all know, then any."""
-    new = [name for name in classes if not any(name in each.classes for each in exposures)]
-    old = [name for name in classes if all(name in each.classes for each in exposures if each.classes)]
+    new = [name for name in classes if not any(name in each.practised for each in exposures)]
+    old = [name for name in classes if all(name in each.practised for each in exposures if each.classes)]
     return [new, old, list(classes)]

@@ -10,6 +10,7 @@ Result = dict[str, Any]
 PROTOCOLS = {
     "new person": "people that the model never saw",
     "new expression": "classes whose labels the model never saw",
+    "held-out expression": "classes whose labels only its starting model saw",
     "new data set": "a data set that the model never saw",
     "new faces": "unseen faces from the data set and classes that the model was trained on",
     "seen people": "unseen faces, but of people that the model was trained on",
