@@ -1,8 +1,12 @@
-description: The baseline that ignores unlabelled faces.
+description: The baseline that ignores unlabelled faces. It is `default` without all that learns from them.
+start: rendered
 stages:
-  - name: episodes
-    rounds: 60
+  - name: labels
+    rounds: 80
+    clients: 5
+    steps: 6
+    weight_decay: 0.05
     objectives:
-      prototypical: {}
-      classifier: {batch: 16}
+      classifier: {batch: 16, gather: 2}
+      prototypical: {way: 5, shot: 1, query: 1, weight: 0.25}
     server: {momentum: 0.5}
