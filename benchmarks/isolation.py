@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 _UNSHARE = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-ec"]
 
@@ -17,7 +18,9 @@ def run_isolated(script: str, home: Path, cwd: Path, **variables: str) -> str:
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     environment = os.environ | {"HOME": str(home), "PATH": path} | variables
     command = [*_UNSHARE, f"ip link set lo up\n{script}"]
-    return subprocess.check_output(command, cwd=cwd, env=environment, text=True, timeout=900)
+    # Or a cluster that has ended would stay on record as this machine's current one.
+    with TemporaryDirectory() as environment["RAY_TMPDIR"]:
+        return subprocess.check_output(command, cwd=cwd, env=environment, text=True, timeout=900)
 
 
 def quieten_ray(home: Path) -> None:

@@ -2,6 +2,7 @@
 
 import json
 from functools import cache
+from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
@@ -68,5 +69,5 @@ class Net(nn.Module):
 
 def report(moments: list[float], losses: list[float]) -> None:
     """`moments` are the times at which the first round began and each round ended."""
-    seconds = [end - start for start, end in zip(moments, moments[1:], strict=False)]
+    seconds = [end - start for start, end in pairwise(moments)]
     print(json.dumps({"seconds": seconds, "losses": losses}), flush=True)
