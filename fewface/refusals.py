@@ -19,6 +19,7 @@ class Refusal(IntEnum):
     BAD_DATA = 110
     BUDGET_SPENT = 111
     BAD_REPLY = 112
+    OFFLINE = 113
 
     @property
     def reason(self) -> str:
@@ -39,12 +40,13 @@ _REASONS = {
     Refusal.BAD_DATA: "it cannot read its data or its own files; see its log",
     Refusal.BUDGET_SPENT: "its privacy budget is spent",
     Refusal.BAD_REPLY: "its reply was too large or malformed",
+    Refusal.OFFLINE: "it went offline or crashed",
 }
 
 
 def explain(code: int) -> str:
     """Any error's number in our own words. What a client wrote beside it is never repeated."""
-    return Refusal(code).reason if code in _REASONS else "it went offline or crashed"
+    return Refusal(code if code in _REASONS else Refusal.OFFLINE).reason
 
 
 class Refused(Exception):

@@ -6,6 +6,7 @@ import re
 import shutil
 import traceback
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
@@ -16,6 +17,7 @@ from flwr.clientapp.typing import ClientAppCallable
 from fewface.client.app import make_client_app
 from fewface.client.audit import plain
 from fewface.client.final import Final, score_to_content
+from fewface.client.noise import DeviceNoise, Spending
 from fewface.client.policy import Policy
 from fewface.client.state import LocalState
 from fewface.client.store import Source, Store
@@ -26,6 +28,7 @@ from fewface.messages import Task
 from fewface.models.file import ModelInfo, StoredModel
 from fewface.models.network import Network
 from fewface.objective import objective_settings
+from fewface.privacy import accounting
 from fewface.progress import note
 from fewface.readers import read_faces
 from fewface.recipe import Recipe
@@ -55,9 +58,7 @@ class Device:
                     return Message(self._finish(Final.from_content(message.content)), reply_to=message)
                 raise Refused(Refusal.NOT_ALLOWED, "The server sent a message that is no task.")
         except Exception as error:
-            expected = isinstance(error, Refused | UserError | OSError)
-            for line in (str(error) if expected else traceback.format_exc()).splitlines():
-                note(plain(line))
+            _log(error)
             return Message(Error(int(_code_for(error))), reply_to=message)
 
     def read_faces(self, info: ModelInfo) -> Faces:
@@ -76,6 +77,23 @@ class Device:
         )
         return Faces(faces.images, {name: faces.columns[name] for name in kept})
 
+    def survey(self) -> Faces:
+        """The faces outside any round: at the size of the last one, whose crops are in the cache."""
+        info = ModelInfo()
+        with suppress(UserError, OSError):
+            info = StoredModel.read(self.store.latest).info
+        with self.store.using_faces():
+            return self.read_faces(info)
+
+    def describe_budget(self) -> str | None:
+        """Also fails now, and not in a round, if the accountant is not installed."""
+        budget = self.policy.privacy
+        if budget.epsilon is None:
+            return None
+        accounting.library()
+        spent = Spending.read_if_any(self.store.spending).epsilon(budget.delta)
+        return f"Privacy: epsilon {spent:.3g} of {budget.epsilon:g} is spent, at delta {budget.delta:g}."
+
     def _train(self, message: Message) -> Message:
         task = Task.from_content(message.content)
         self._check_names(task)
@@ -87,7 +105,8 @@ class Device:
             return faces
 
         state = self._local_state(task.recipe)
-        participant = Participant(self.name, load_faces, state, self.device, floor=self.policy.floor)
+        noise = DeviceNoise(self.store.spending, self.policy.privacy, hidden=Exception, log=_log)
+        participant = Participant(self.name, load_faces, state, self.device, self.policy.floor, noise)
         app = make_client_app(lambda context: participant, [self._explain_refusals])
         return app(
             message, Context(message.metadata.run_id, message.metadata.dst_node_id, {}, RecordDict(), {})
@@ -130,10 +149,10 @@ class Device:
         return LocalState(folder)
 
     def _compare_classes(self, ours: list[str], theirs: list[str]) -> None:
-        strange = [name for name in ours if name not in theirs]
+        strange = [name for name in ours if name not in theirs] if theirs else []
         self._none_shared = bool(ours) and strange == ours
         if strange and strange != self._strange_classes:
-            known = plain(", ".join(theirs)) or "none"
+            known = plain(", ".join(theirs))
             note(
                 f"The server has other class names ({known}), so faces labelled {', '.join(strange)} count "
                 "as unlabelled. Rename them, or have them added to the recipe's `classes`."
@@ -147,13 +166,15 @@ class Device:
             if self._none_shared and refusal.code in (Refusal.NOTHING_TO_LEARN, Refusal.TOO_FEW_FACES):
                 raise Refused(Refusal.OTHER_CLASSES) from None
             if str(refusal) != refusal.code.reason:
-                note(plain(str(refusal)))
+                _log(refusal)
             raise
 
     def _finish(self, final: Final) -> RecordDict:
         network = self._keep(final.model).to(self.device)
         final.model.save(self.store.final)
-        reports = final.wants_score and self.policy.report_scores
+        # No budget covers a score.
+        private = self.policy.privacy.epsilon or self.store.spending.exists()
+        reports = final.wants_score and self.policy.report_scores and not private
         return score_to_content(self._score(network) if reports else None)
 
     def _score(self, network: Network) -> float | None:
@@ -180,6 +201,12 @@ def _check_allowed(kind: str, names: Iterable[str], allowed: list[str]) -> None:
             raise Refused(
                 Refusal.NOT_ALLOWED, f"The recipe names '{name}', which the policy's `{kind}` lacks."
             )
+
+
+def _log(error: Exception) -> None:
+    expected = isinstance(error, Refused | UserError | OSError)
+    for line in (str(error) if expected else "".join(traceback.format_exception(error))).splitlines():
+        note(plain(line))
 
 
 def _code_for(error: Exception) -> Refusal:

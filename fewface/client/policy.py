@@ -9,6 +9,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from fewface.policy import Floor
 from fewface.recipe import Names
+from fewface.safeguards import Budget
 from fewface.settings import Settings
 from fewface.yaml_text import parse_yaml
 
@@ -33,6 +34,7 @@ class Policy(Settings):
         True, description="Tell the server the final model's accuracy on held-out faces."
     )
     floor: Floor = Field(Floor(), description="The least that must go into an update.")
+    privacy: Budget = Field(Budget(), description="Noise added here, if you do not trust the server.")
 
     @classmethod
     def read(cls, path: Path) -> Self:

@@ -60,6 +60,10 @@ class Store:
         return self.path / "audit.jsonl"
 
     @property
+    def spending(self) -> Path:
+        return self.path / "privacy.json"
+
+    @property
     def policy_file(self) -> Path:
         return self.path / "policy.yaml"
 

@@ -48,7 +48,8 @@ class Child:
             raise Gone from None
 
     def receive(self, watch: Callable[[], None] = lambda: None) -> bytes:
-        """`watch` is called ten times a second meanwhile, and may raise."""
+        """`watch` is called at once and then ten times a second, and may raise."""
+        watch()
         while not self._pipe.poll(GLANCE):
             watch()
         try:

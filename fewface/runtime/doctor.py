@@ -40,6 +40,7 @@ class Finding(NamedTuple):
 
 def examine(invite: Invite, source: Source | None, policy: Policy, device: str) -> Iterator[Finding]:
     chosen = choose_device(device)
+    ours = Device(invite.name, invite.store, source or Source(data=Path()), policy, chosen)
     yield _try("python", _python)
     yield _try("memory", lambda: _memory(policy))
     yield _try("disk", lambda: _disk(invite.store.path))
@@ -47,7 +48,9 @@ def examine(invite: Invite, source: Source | None, policy: Policy, device: str) 
     if source is None:
         yield Finding("data", "skipped", "Give --data to have it checked.")
     else:
-        yield _try("data", lambda: _data(Device(invite.name, invite.store, source, policy, chosen)))
+        yield _try("data", lambda: _data(ours))
+    if policy.privacy.epsilon:
+        yield _try("privacy", lambda: str(ours.describe_budget()))
     yield _try("training speed", lambda: _speed(policy, chosen))
 
 
@@ -108,8 +111,7 @@ def _connection(invite: Invite) -> Iterator[Finding]:
 
 
 def _data(device: Device) -> str:
-    with device.store.using_faces():
-        faces = device.read_faces(ModelInfo())
+    faces = device.survey()
     if len(set(faces.split("train").fingerprints())) < (needed := device.policy.floor.faces):
         raise UserError(
             f"{describe_faces(faces)} The policy needs {needed} distinct ones to train. Add faces."

@@ -12,7 +12,6 @@ from fewface.client.policy import Policy
 from fewface.client.store import Source, Store
 from fewface.hardware import choose_device
 from fewface.methods import load_plugins
-from fewface.models.file import ModelInfo
 from fewface.progress import note
 from fewface.runtime import wire
 from fewface.runtime.children import SIGNAL, allow_only
@@ -26,8 +25,9 @@ def main(pipe: Connection, name: str, store: str, source: Any, policy: Any, devi
     load_plugins(ours.policy.plugins)
     if first:
         # Mistakes in the data show now, and the face detector is fetched if photos need it.
-        with ours.store.using_faces():
-            note(describe_faces(ours.read_faces(ModelInfo())))
+        note(describe_faces(ours.survey()))
+    if budget := ours.describe_budget():
+        note(budget)
     torch.optim.SGD([torch.zeros(1)])  # the first optimiser takes seconds to import; no round should pay
     allow_only(None)
     pipe.send_bytes(SIGNAL)

@@ -65,6 +65,8 @@ class Gateway:
             response = Response(status_code=error.status_code, headers=error.headers)
         except (ClientDisconnect, DecodeError, TimeoutError):
             response = Response(status_code=HTTPStatus.BAD_REQUEST)
+        if response.status_code != HTTPStatus.OK:
+            response.headers["connection"] = "close"  # or the rest of its body would be read
         return await response(scope, receive, send)
 
     async def _serve(self, request: Request, send: Send) -> None:
@@ -121,7 +123,7 @@ async def _read(request: Request, limit: int) -> bytes:
         async for chunk in request.stream():
             body += chunk
             if len(body) > limit:
-                raise HTTPException(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, headers={"connection": "close"})
+                raise HTTPException(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
     return bytes(body)
 
 

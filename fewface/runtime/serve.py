@@ -13,8 +13,11 @@ from flwr.common.constant import SUPERLINK_NODE_ID
 
 from fewface.client.final import Final, score_from_content
 from fewface.errors import UserError
+from fewface.faces.classes import fold_all
+from fewface.fewshot.head import Head
 from fewface.models.file import StoredModel, Training
 from fewface.objective import Objective, objective_settings
+from fewface.privacy import accounting
 from fewface.progress import note
 from fewface.recipe import Labels, Recipe
 from fewface.runtime.gateway import open_gateway
@@ -26,7 +29,8 @@ from fewface.server.app import make_server_app
 from fewface.server.checkpoint import Checkpoint
 from fewface.server.exchange import Exchange
 from fewface.server.folder import Record, RunFolder
-from fewface.server.start import base_model, first_checkpoint
+from fewface.server.ledger import privacy_statement
+from fewface.server.start import base_model, check_methods, first_checkpoint
 
 GLANCE = 0.1
 
@@ -38,11 +42,11 @@ def serve(folder: ServerFolder, recipe: Recipe, out: Path, wait: float, listen: 
         raise UserError(f"{out} {conflict}. Name another folder with --out, or move this one away.")
     with folder.claim(), listen_for(folder.settings, listen) as listener, run.begin(start) as done:
         board = StatusBoard(folder)
-        _take_stock(board, run, done, recipe.rounds)
+        _take_stock(board, run, done, recipe)
         link = SuperLink(folder, board)
         with board.published(), open_gateway(listener, link):
             note(f"Serving {folder.settings.address}. {done} of {recipe.rounds} rounds are done in {out}.")
-            if done < recipe.rounds:
+            if not run.model.exists():
                 _gather(link, wait, lambda name: True, patient=True)
             else:  # all that is left is the final model, for those who missed it
                 _gather(link, wait, lambda name: not board.status.of(name).has_final)
@@ -50,23 +54,29 @@ def serve(folder: ServerFolder, recipe: Recipe, out: Path, wait: float, listen: 
             context = Context(link.run.run_id, SUPERLINK_NODE_ID, {}, RecordDict(), config)  # type: ignore[arg-type]
             make_server_app(lambda record, state: _note_round(board, record))(link, context)
             _hand_over(link, StoredModel.read(run.model), start.recipe)
+    if privacy := privacy_statement(out):
+        note(privacy["statement"])
     return run.model
 
 
 def _first_checkpoint(recipe: Recipe) -> Checkpoint:
     base = base_model(recipe)
-    training = Training(data=recipe.data_name or "the faces of a federation's devices")
-    start = first_checkpoint(recipe, base, training)
-    _check_deployable(start.recipe)
-    return start
+    classes = fold_all(recipe.classes) or base.info.classes
+    training = Training(data=recipe.data_name or "the faces of a federation's devices", classes=classes)
+    _check_deployable(check_methods(recipe), named=bool(classes or recipe.units))
+    return first_checkpoint(recipe, base, training)
 
 
-def _check_deployable(recipe: Recipe) -> None:
-    """Refuses what would be ignored without a word."""
-    if recipe.labels != Labels() or recipe.floor:
+def _check_deployable(recipe: Recipe, named: bool) -> None:
+    """Refuses what would fail late, or be ignored without a word."""
+    if recipe.privacy.on:
+        accounting.library()
+    if recipe.head:
+        Head.named(recipe.head)
+    if recipe.labels != Labels() or recipe.floor or recipe.faults.share:
         raise UserError(
-            "`labels` and `floor` are for simulations: a real device's owner chooses both. "
-            "Remove them, or add: --set labels=null --set floor=null"
+            "`labels`, `floor` and `faults` are for simulations: real devices bring their own. "
+            "Remove them, or add: --set labels=null --set floor=null --set faults=null"
         )
     for stage in recipe.stages:
         if recipe.transport.quorum > stage.clients:
@@ -76,7 +86,7 @@ def _check_deployable(recipe: Recipe) -> None:
             )
         for name, settings in objective_settings(stage).items():
             reads_labels = Objective.named(name).__module__.startswith(("fewface.fewshot.", "fewface.weak."))
-            if reads_labels and settings.weight and not (recipe.classes or recipe.units):
+            if reads_labels and settings.weight and not named:
                 raise UserError(
                     f"'{name}' learns from labels, and a server has no faces to take class names from. "
                     "Name them: --set classes=happiness,sadness,neutral"
@@ -100,17 +110,18 @@ def listen_for(address: Address, listen: str | None = None) -> socket.socket:
         ) from None
 
 
-def _take_stock(board: StatusBoard, run: RunFolder, done: int, rounds: int) -> None:
+def _take_stock(board: StatusBoard, run: RunFolder, done: int, recipe: Recipe) -> None:
     """The run's own records outrank a status that a crash or another run left behind."""
     trained = Counter(
         name for record in run.records() if record["round"] <= done for name in record["trained"]
     )
-    same_model = done == rounds and board.status.run == str(run.path.resolve())
+    same_run = done > 0 and board.status.run == str(run.path.resolve())
     for name in {*board.status.devices, *trained}:
-        board.set(
-            name, rounds=trained[name], **({} if same_model else {"has_final": False, "accuracy": None})
-        )
-    board.set_run(run=str(run.path.resolve()), round=done, rounds=rounds)
+        if not (same_run and recipe.privacy.on):  # a private run's records name no one
+            board.set(name, rounds=trained[name])
+        if not (same_run and run.model.exists()):
+            board.set(name, has_final=False, accuracy=None)
+    board.set_run(run=str(run.path.resolve()), round=done, rounds=recipe.rounds)
 
 
 def _gather(link: SuperLink, wait: float, wanted: Callable[[str], bool], patient: bool = False) -> None:
@@ -146,7 +157,7 @@ def _note_round(board: StatusBoard, record: Record) -> None:
 
 def _hand_over(link: SuperLink, model: StoredModel, recipe: Recipe) -> None:
     exchange = Exchange(link, recipe.transport, live=True)
-    content = Final(model, wants_score=True).to_content()
+    content = Final(model, wants_score=not recipe.privacy.on).to_content()
     for name, reply in exchange.ask(exchange.clients(), content, "final", MessageType.EVALUATE):
         if reply is not None and reply.has_content():
             accuracy = score_from_content(reply.content)

@@ -56,7 +56,7 @@ class Supervisor:
                     reply = self._audit(self._answer(wire.from_bytes(received), node))
                     finished = reply.metadata.message_type == MessageType.EVALUATE and reply.has_content()
                     node.send(wire.to_bytes(reply))
-                    node.receive()
+                    node.receive(lambda: self._watch(node))  # until it is sent
         except Gone:
             note("The connection to the server ended.")
         except Refused as refusal:
@@ -90,23 +90,19 @@ class Supervisor:
             # The server stops waiting when the message expires.
             deadline = time.monotonic() + min(self.policy.seconds, task.metadata.ttl)
             executor.send(wire.to_bytes(task))
-            return wire.from_bytes(executor.receive(lambda: self._watch(node, deadline)))
+            return wire.from_bytes(executor.receive(lambda: self._watch(node, executor, deadline=deadline)))
         except (Gone, Refused) as error:
             note(str(error) or "The training process ended unexpectedly. It will be started again.")
             self._stop_executor()
             code = error.code if isinstance(error, Refused) else Refusal.FAILED
             return Message(Error(int(code)), reply_to=task)
 
-    def _watch(self, node: Child, deadline: float = math.inf) -> None:
+    def _watch(self, *children: Child, deadline: float = math.inf) -> None:
         if time.monotonic() > deadline:
-            raise Refused(
-                Refusal.TOO_SLOW, "The round outlasted the policy's `seconds` or the server's deadline."
-            )
-        used = node.megabytes + (self._executor.megabytes if self._executor else 0)
-        if used > self.policy.megabytes:
-            raise Refused(
-                Refusal.TOO_LARGE, f"It took {used:,.0f} MB, which is past the policy's `megabytes`."
-            )
+            detail = "The round outlasted the policy's `seconds` or the server's deadline."
+            raise Refused(Refusal.TOO_SLOW, detail)
+        if (used := sum(child.megabytes for child in children)) > self.policy.megabytes:
+            raise Refused(Refusal.TOO_LARGE, f"{used:,.0f} MB are in use, past the policy's `megabytes`.")
 
     def _audit(self, reply: Message) -> Message:
         """What may leave. If the log cannot be written, that is a bare code, logged once there is room."""
@@ -134,9 +130,11 @@ class Supervisor:
         try:
             self._executor.receive()
         except Gone:
-            if first:
-                raise SystemExit(2) from None  # the child has said why
-            raise
+            if not first:
+                raise
+            if (code := self._executor.process.wait()) != 2:  # at 2, it has said why
+                note(f"Error: the training process ended with code {code}. Run `fewface client doctor`.")
+            raise SystemExit(2) from None
         return self._executor
 
     def _stop_executor(self) -> None:

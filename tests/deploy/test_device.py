@@ -5,7 +5,9 @@ import json
 import math
 import re
 from dataclasses import replace
+from unittest.mock import Mock
 
+import numpy as np
 import pytest
 import torch
 from flwr.app import Message
@@ -124,11 +126,11 @@ def test_copies_of_one_face_count_once(make_device):
 
 @pytest.mark.parametrize("name", ["default", "continue"])
 def test_the_default_policy_lets_bundled_recipes_train_on_three_dozen_faces(make_device, name):
-    device, recipe = make_device(toy_faces(7)), load_recipe(name, [f"classes={','.join(CLASSES)}"])
+    device, recipe = make_device(toy_faces(7).without_labels(np.arange(35) % 7 > 2)), load_recipe(name)
     start = first_checkpoint(recipe, base_model(recipe), Training(data="toys"))
     for round_ in {each.stage.name: each for each in start.recipe.schedule()}.values():
         content = Task(start.recipe, round_, start.model.info, start.model.weights).to_content()
-        assert faces_used(device.answer(Message(content, 2, "train"))) == 35
+        assert faces_used(device.answer(Message(content, 2, "train"))) >= 15
 
 
 def test_other_columns_are_out_of_a_recipes_reach(make_device, tmp_path):
@@ -179,6 +181,19 @@ def test_a_score_leaves_only_if_asked_allowed_and_of_enough_faces(
     assert device.store.final.exists()
 
 
+def test_the_owners_privacy_budget_wins_and_outlives_forgetting(make_device):
+    device = make_device(toy_faces(8, split=["train", "test"]), privacy={"epsilon": 4, "updates": 1})
+    update = Update.from_content(device.answer(task()).content)
+    assert (update.faces, update.metrics) == (1, {})
+    device.store.forget("ann")
+    assert "epsilon 4 of 4 is spent" in device.describe_budget()
+    assert device.answer(task()).error.code == Refusal.BUDGET_SPENT
+    assert (
+        score_from_content(device.answer(Message(Final(MODEL, True).to_content(), 2, "evaluate")).content)
+        is None
+    )
+
+
 def test_forget_removes_what_was_derived_and_none_of_the_users_files(make_device, cli, tmp_path):
     faces = toy_faces(4, subject=["Ann", "Ben"])
     device = make_device(faces)
@@ -224,6 +239,20 @@ def test_nothing_but_a_code_leaves_while_the_audit_log_cannot_be_written(make_de
     invite.store.audit.write_text('{"cut sho')
     assert supervisor._audit(update).has_content()
     assert [entry["refusal"] for entry in audit.read(invite.store.audit)] == [Refusal.DISK_FULL, None]
+
+
+def test_a_child_is_held_to_the_policys_memory_and_time(make_device, invite):
+    source, child = make_device().source, Mock(megabytes=600)
+    supervisor = Supervisor(invite, source, Policy(megabytes=1000, seconds=0.01), "cpu")
+
+    def never_answer(watch):
+        while True:
+            watch()
+
+    for megabytes, code in ((600, Refusal.TOO_LARGE), (100, Refusal.TOO_SLOW)):
+        supervisor._executor = executor = Mock(megabytes=megabytes, receive=never_answer)
+        assert supervisor._answer(task(), child).error.code == code
+        executor.stop.assert_called_once()
 
 
 def test_the_policy_template_holds_the_defaults(invite):

@@ -84,12 +84,15 @@ def test_an_invite_survives_a_windows_editor_and_a_damaged_one_says_so(cli, serv
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ([], "--set classes="),
+        (["start=null"], "--set classes="),
         (["classes=a,b", "labels.per_class=3"], "for simulations"),
         (["classes=a,b", "clients=2", "transport.quorum=3"], "quorum"),
     ],
 )
-def test_a_recipe_that_cannot_be_deployed_is_refused(cli, server, settings, words):
+def test_a_recipe_that_cannot_be_deployed_is_refused(cli, server, settings, words, monkeypatch):
+    monkeypatch.setattr(
+        "fewface.runtime.serve.listen_for", lambda *_: pytest.fail("it would wait for devices")
+    )
     overrides = [word for setting in settings for word in ("--set", setting)]
     assert_refused(cli("server", "run", server, "default", *overrides), words)
     assert not (server / "run").exists()
