@@ -138,7 +138,7 @@ def main() -> None:
 
         return bench.cell(name, afresh)
 
-    memory = {torch.__version__: cell("memory", partial(measure_memory, sys.executable))}
+    memory = {str(torch.__version__): cell("memory", partial(measure_memory, sys.executable))}
     if python := os.environ.get("FEWFACE_BENCH_CPU_PYTHON"):
         memory["CPU build"] = cell("memory-cpu", partial(measure_memory, python))
     print_table(("torch", "A training device's peak, MB"), memory.items())

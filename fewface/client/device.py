@@ -115,6 +115,8 @@ class Device:
     def _check_names(self, task: Task) -> None:
         if task.recipe.plugins or task.recipe.start:
             raise Refused(Refusal.NOT_ALLOWED, "The server's recipe names a file. A device follows none.")
+        if not 0 <= task.round.index < task.round.stage.rounds:  # it would scale the learning rate at will
+            raise Refused(Refusal.NOT_ALLOWED, "The round lies outside its own stage.")
         _check_allowed("objectives", task.round.stage.objectives, self.policy.objectives)
         try:
             objective_settings(task.round.stage)

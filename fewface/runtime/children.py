@@ -79,7 +79,9 @@ def allow_only(peer: tuple[str, int] | None) -> None:
             allowed = arguments[:2] == peer
         elif event in ("socket.connect", "socket.sendto"):
             # An address is only ever had by looking the peer up.
-            allowed = arguments[0].family == socket.AF_UNIX or (peer and arguments[1][1] == peer[1])
+            allowed = arguments[0].family == socket.AF_UNIX or (
+                peer is not None and arguments[1][1] == peer[1]
+            )
         else:
             return
         if not allowed:

@@ -34,7 +34,7 @@ class Relay(InMemoryNodeState):
         super().__init__(objects.store())
         self.pipe, self.limit = pipe, limit
 
-    def get_messages_legacy(self, **filters: Any) -> Sequence[Message]:  # type: ignore[override]
+    def get_messages_legacy(self, **filters: Any) -> Sequence[Message]:
         store = self.object_store
         for header in super().get_messages_legacy(is_reply=False):
             root = header.metadata.message_id

@@ -78,6 +78,7 @@ def with_info(**changes):
     [
         {"objectives": {"os.system": {}}},
         {"objectives": {"classifier": {"file": "/no/such/file"}}},
+        {"index": -1000},
         {"recipe": {"plugins": ["mine.py"]}},
         {"recipe": {"start": "model.safetensors"}},
         {"model": with_info(encoder="timm:hf-hub:someone/model")},
