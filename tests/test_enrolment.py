@@ -48,11 +48,16 @@ def test_every_head_enrols_and_survives_saving(model, tmp_path, head):
     assert accuracy(personal, queries) == 1 and model.classes == CLASSES
 
 
-def test_what_the_model_knows_outweighs_one_wrong_example(model):
-    taught, faces = model.enrol(toy_faces(20)), toy_faces(2, seed=1)
-    swapped = faces.select([0, 2]).with_columns(label=np.array(CLASSES[1::-1], dtype=object))
-    assert accuracy(taught.enrol(swapped), faces.select(slice(4))) == 1
-    assert accuracy(taught.enrol(swapped, head="prototypical"), faces.select(slice(4))) == 0
+def test_what_the_model_knows_outweighs_one_wrong_example_but_not_many(model):
+    taught, faces = model.enrol(toy_faces(20)), toy_faces(3, seed=1)
+    one_wrong = faces.select([4, 3, 6, 9, 12]).with_columns(label=np.array(CLASSES, dtype=object))
+    assert (
+        accuracy(taught.enrol(one_wrong), faces)
+        == 1
+        > accuracy(taught.enrol(one_wrong, head="prototypical"), faces)
+    )
+    unusual = faces.with_columns(label=np.roll(faces.text("label"), 3))
+    assert accuracy(taught.enrol(unusual), unusual) == 1
 
 
 def test_one_class_alone_corrects_the_models_own(model):
@@ -73,25 +78,36 @@ def test_copies_and_frames_of_one_clip_do_not_vouch_for_each_other(model):
     assert model.enrol(faces).enrolment.accuracy is None
 
 
-@pytest.mark.parametrize("name", [None, "prototypical"])
-def test_leaving_out_equals_enrolling_without_each_face(model, name):
-    head = choose_head(model.network, name) if name else Adaptation(model.network, ["fear", "x"])
-    embeddings = F.normalize(
-        torch.randn(6, model.network.encoder.width, generator=torch.Generator().manual_seed(0))
-    )
+@pytest.fixture
+def embeddings(model):
+    return torch.randn(6, model.network.encoder.width, generator=torch.Generator().manual_seed(0))
+
+
+def test_leaving_out_equals_enrolling_without_each_face(model, embeddings):
+    head = choose_head(model.network, "prototypical")
     features, labels = Features(embeddings[:, :0], embeddings), torch.tensor([0, 0, 1, 1, 1, 1])
     logits, _ = leave_out(head, head.describe(features), labels, torch.arange(6), 2)
     for row in range(6):
         rest = torch.arange(6) != row
         expected = head.classify(head.enrol(features.select(rest), labels[rest], 2), features)[row]
-        torch.testing.assert_close(logits[row], expected, atol=0.02, rtol=0)
+        torch.testing.assert_close(logits[row], expected)
+
+
+def test_a_face_that_is_left_out_learns_nothing_from_its_own_label(model, embeddings):
+    head = Adaptation(model.network, ["fear", "x"])
+    first, second = (
+        leave_out(head, embeddings, torch.tensor([own, 0, 0, 1, 1, 1]), torch.arange(6), 2)[0]
+        for own in (0, 1)
+    )
+    torch.testing.assert_close(first[0], second[0], atol=0.02, rtol=0)
+    assert not torch.allclose(first[1:], second[1:], atol=0.02)
 
 
 def test_the_change_minimises_the_literal_objective():
     generator = torch.Generator().manual_seed(0)
     faces, logits = torch.randn(30, 8, generator=generator), torch.randn(30, 3, generator=generator)
     labels, variance = torch.arange(30) % 3, torch.tensor([[1.0], [1.0], [20.0]])
-    change = most_probable_change(faces, logits[None], F.one_hot(labels)[None].float(), variance)[
+    change = most_probable_change(faces, logits[None], F.one_hot(labels)[None].float(), variance)[0][
         0
     ].requires_grad_()
     loss = (

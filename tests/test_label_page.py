@@ -125,8 +125,9 @@ def test_a_label_that_cannot_be_saved_is_not_counted(tmp_path, monkeypatch):
     assert session.state() == before
 
 
-def test_a_short_class_comes_before_a_full_one_and_a_near_copy_last():
-    embeddings = torch.tensor([[1.0, 0, 0], [1, 0.1, 0], [0, 1, 0], [0, 0, 1]])
-    chances = torch.tensor([[1.0, 0], [0.5, 0.5], [1, 0], [0, 1]])
-    scores = usefulness(embeddings, chances, torch.tensor([0, -1, -1, -1]))
-    assert scores[1:].argsort(descending=True).tolist() == [2, 1, 0]
+def test_a_typical_face_of_a_short_class_comes_first():
+    embeddings = torch.eye(4)[[0, 0, 1, 1, 2, 2, 3]]
+    chances = torch.eye(2)[[0, 0, 0, 0, 1, 1, 1]]
+    scores = usefulness(embeddings, chances, torch.tensor([0, -1, -1, -1, -1, -1, -1]))
+    _, copy_of_labelled, of_full_class, _, typical, _, outlier = scores.tolist()
+    assert typical > outlier > of_full_class > copy_of_labelled == 0

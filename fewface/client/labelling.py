@@ -25,17 +25,20 @@ from fewface.readers.problems import Unusable
 from fewface.readers.saved_labels import keys_of, read_saved, save_label
 
 PORTRAIT = 256  # pixels
-MOST_EXAMPLES = 500  # the choice of the next face learns from this many labels
+MOST_EXAMPLES, MOST_CANDIDATES = 500, 1500  # labelled and unlabelled faces that the next choice looks at
 
 
 def usefulness(embeddings: Tensor, chances: Tensor, labels: Tensor) -> Tensor:
-    """High for a face that is probably of a class with few labels, and unlike those that have one."""
-    labelled = (labels >= 0).nonzero().flatten()
+    """How many faces each one would stand for that no labelled face does yet (greedy facility location).
+
+    Faces that are probably of a class with few labels count for more.
+    """
+    labelled = labels >= 0
     need = 1 / (1 + torch.bincount(labels[labelled], minlength=chances.shape[1])) ** 2
-    directions = F.normalize(embeddings, dim=1)
-    likeness = directions @ directions[labelled[-MOST_EXAMPLES:]].T
-    novelty = 1 - F.pad(likeness, (1, 0)).amax(1)
-    return (chances @ (need / need.max())) * novelty
+    directions = F.normalize(embeddings - embeddings.mean(0), dim=1)
+    likeness = directions @ directions.T
+    covered = F.pad(likeness[:, labelled], (1, 0)).amax(1)
+    return (likeness - covered).clamp(min=0) @ (chances @ need)
 
 
 class Labelling:
@@ -122,19 +125,18 @@ class Labelling:
 
     @torch.no_grad()
     def _next(self) -> int | None:
-        if not (waiting := self._open()).any():
-            return None
-        if not self.classes:
-            return int(waiting.argmax())
-        labels = (
-            self.faces.with_columns(label=self.labels).codes("label", self.classes).to(self.network.device)
-        )
-        head, features = (
-            Adaptation(self.network, self.classes),
-            Features(self.embeddings[:, :0], self.embeddings),
-        )
-        labelled = (labels >= 0).nonzero().flatten()
-        examples = labelled[:: 1 + len(labelled) // MOST_EXAMPLES]
-        fitted = head.enrol(features.select(examples), labels[examples], len(self.classes))
-        scores = usefulness(self.embeddings, head.classify(fitted, features).softmax(1), labels)
-        return int(np.where(waiting, scores.cpu().numpy(), -1).argmax())
+        candidates = _at_most(MOST_CANDIDATES, self._open())
+        if not len(candidates) or not self.classes:
+            return next(iter(candidates.tolist()), None)
+        rows = np.concatenate([candidates, _at_most(MOST_EXAMPLES, self.labels != "")])
+        labels = torch.tensor([self.classes.index(name) if name else -1 for name in self.labels[rows]])
+        embeddings, head = self.embeddings[rows.tolist()], Adaptation(self.network, self.classes)
+        features = Features(embeddings[:, :0], embeddings)
+        chances = head.classify(head.enrol(features, labels, len(self.classes)), features).softmax(1)
+        scores = usefulness(embeddings.cpu(), chances.cpu(), labels)
+        return int(candidates[int(scores[: len(candidates)].argmax())])
+
+
+def _at_most(count: int, mask: np.ndarray) -> np.ndarray:
+    rows = np.flatnonzero(mask)
+    return rows[:: 1 + len(rows) // count]

@@ -1,7 +1,8 @@
 """Logistic regression whose prior is the base model's classifier.
 
 Weights start from what the classifier knows and move only as far as the examples justify, so one poor
-shot does little harm and many good ones take over. A new class starts from the known ones that it resembles.
+shot does little harm and many good ones take over. How far to trust the classifier is itself inferred:
+several degrees of trust are averaged, each weighted by how well it explains the examples.
 """
 
 import torch
@@ -11,10 +12,14 @@ from fewface.fewshot.head import Fitted, Head, Support
 from fewface.models.encoder import Features
 from fewface.models.network import Network
 
-# How far the prior lets a logit move, as a variance, for a class that the classifier knows and for a new one.
-KNOWN, NEW = 1.0, 10.0
-BIAS = 0.3
-STEPS = 80
+# Each belief: the share of the classifier's logits that is kept, and the variance of the change in a logit.
+BELIEFS = ((1.0, 1.0), (0.4, 8.0), (0.05, 25.0))
+NEW = 6.0  # the further variance of a class that the classifier does not know
+BIAS = 0.5  # the spread of the change in a bias, against that of a logit
+RESTING_BIAS = 1.5  # the same where some classes have no examples, as when a resting face is corrected
+LEAST_SPREAD = 0.1  # of the examples about their mean, against their squared length
+ELSEWHERE = 0.4  # the probability that a classifier typically gives to classes other than the right one
+STEPS = 60
 
 
 class Adaptation(Head):
@@ -36,37 +41,66 @@ class Adaptation(Head):
         return features.embedding
 
     def fit(self, support: Support) -> Fitted:
-        """The episodes are folds of one set: they share their faces, and differ in which are members."""
+        """The episodes are folds of one set: they share faces and their centring, but not labels."""
         embeddings = support.faces[0]
         faces = torch.cat([embeddings, torch.ones_like(embeddings[:, :1])], 1)  # [N, width + 1]
+        # A new class starts as a blend of the known ones that its examples resemble.
         resembles = support.shares.mT @ (faces @ self.base.T).softmax(-1)  # [folds, way, known]
-        prior = torch.where(self.is_known, self.same, resembles) @ self.base  # [folds, way, width + 1]
-
-        if not len(faces):
-            return {"weight": prior[..., :-1], "bias": prior[..., -1]}
-
-        scale = torch.full_like(faces[0], embeddings.square().sum(1).mean().clamp(min=1e-6).rsqrt().item())
-        scale[-1] = BIAS
-        # Every class counts alike, however many faces it has.
-        present = (support.counts > 0).sum(1)
-        targets = support.shares * (support.counts.sum(1) / present)[:, None, None]  # [folds, N, way]
-        variance = torch.where(self.is_known, KNOWN, NEW)
-        weights = prior + most_probable_change(faces * scale, faces @ prior.mT, targets, variance) * scale
+        weights = torch.where(self.is_known, self.same, resembles) @ self.base  # [folds, way, width + 1]
+        if len(faces):
+            # Every class counts alike, however many faces it has.
+            usual = support.counts.sum(1) / (support.counts > 0).sum(1).clamp(min=1)
+            weights = self._posterior(weights, faces, support.shares * usual[:, None, None])
         return {"weight": weights[..., :-1], "bias": weights[..., -1]}
 
+    def _posterior(self, prior: Tensor, faces: Tensor, targets: Tensor) -> Tensor:
+        logits, beliefs, bias = faces @ prior.mT, BELIEFS, BIAS
+        if (absent := ~targets.any((0, 1))).any():
+            # A class without examples has only the classifier to go by, and must not sink without limit:
+            # it keeps the share of probability that it has on a typical face of another class.
+            beliefs, bias = BELIEFS[:1], RESTING_BIAS
+            share = ELSEWHERE * absent.sum() / (len(absent) - 1)
+            elsewhere = logits.masked_fill(~absent, -torch.inf).softmax(-1)
+            targets = targets.lerp(targets.sum(2, keepdim=True) * elsewhere, share)
+        axes, candidates, evidences = _principal_axes(faces, bias), [], []
+        for trust, variance in beliefs:
+            variances = variance + NEW * ~self.is_known
+            change, evidence = most_probable_change(faces @ axes.T, trust * logits, targets, variances)
+            candidates.append(trust * prior + change @ axes)
+            evidences.append(evidence)
+        return torch.einsum("bf,bfcd->fcd", torch.stack(evidences).softmax(0), torch.stack(candidates))
 
-def most_probable_change(faces: Tensor, logits: Tensor, targets: Tensor, variance: Tensor) -> Tensor:
-    """The D that minimises cross_entropy(logits + faces @ D.T, targets) + |D|^2 / (2 variance), in each fold.
 
-    Along the faces' principal axes the curvature has a diagonal bound (Böhning 1992), which sets each step.
+def _principal_axes(faces: Tensor, bias: float) -> Tensor:
+    """[axes, width + 1]: gives uncorrelated coordinates, centred on the examples and scaled to them.
+
+    What one person's faces have in common says nothing of their expression, so centring takes it away.
     """
-    _, spread, axes = torch.linalg.svd(faces.cpu(), full_matrices=False)
-    spread, axes = spread.to(faces.device), axes.to(faces.device)
-    faces, mass = faces @ axes.T, targets.sum(2, keepdim=True)
-    curvature = mass.max() * spread.square() / 2 + 1 / variance  # [way, axes]
-    change = ahead = faces.new_zeros(len(targets), *curvature.shape)
-    for step in range(STEPS):
+    embeddings = faces[:, :-1].cpu()
+    spread = embeddings.var(0, correction=min(1, len(faces) - 1)).sum()
+    scale = spread.clamp(min=LEAST_SPREAD * embeddings.square().sum(1).mean() + 1e-6).rsqrt()
+    centring = torch.diag(torch.cat([scale.expand(embeddings.shape[1]), torch.tensor([bias])]))
+    centring[:-1, -1] = -scale * embeddings.mean(0)
+    return (torch.linalg.svd(faces.cpu() @ centring.T, full_matrices=False).Vh @ centring).to(faces.device)
+
+
+def most_probable_change(
+    faces: Tensor, logits: Tensor, targets: Tensor, variance: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The D that minimises cross_entropy(logits + faces @ D.T, targets) + |D|^2 / (2 variance) in each fold.
+
+    With it comes the evidence: the log-probability of the targets over all D, by Laplace's approximation.
+    The columns of `faces` are uncorrelated, so the curvature has a diagonal bound (Böhning 1992).
+    """
+    mass = targets.sum(2, keepdim=True)
+    bound = mass.max() * faces.square().sum(0) / 2 + 1 / variance  # [way, axes]
+    change = ahead = faces.new_zeros(len(targets), *bound.shape)
+    for step in range(STEPS):  # Nesterov's method
         errors = mass * (logits + faces @ ahead.mT).softmax(-1) - targets
-        last, change = change, ahead - (errors.mT @ faces + ahead / variance) / curvature
+        last, change = change, ahead - (errors.mT @ faces + ahead / variance) / bound
         ahead = change + step / (step + 3) * (change - last)
-    return change @ axes
+    log_chances = (logits + faces @ change.mT).log_softmax(-1)
+    chances = log_chances.exp()
+    curvature = (mass * chances * (1 - chances)).mT @ faces.square()
+    cost = change.square() / variance + (variance * curvature).log1p()
+    return change, (targets * log_chances).sum((1, 2)) - cost.sum((1, 2)) / 2

@@ -65,7 +65,9 @@ def _taught(
     features = network.encode(faces.images, maps=head.needs_maps)
     fitted = head.enrol(features, labels, len(classes))
     logits, truth = leave_out(head, head.describe(features), labels, _folds(faces), len(classes))
-    temperature = calibrate(logits, truth) if len(faces.classes) > 1 else 1.0
+    # A class's only face is judged with no examples of it, which the finished model never is.
+    fair = (torch.bincount(truth, minlength=len(classes)) > 1)[truth] & (len(faces.classes) == len(classes))
+    temperature = calibrate(logits[fair], truth[fair])
     if "faces" in base.seen and (count := np.isin(faces.fingerprints(), base.seen["faces"].numpy()).sum()):
         note(
             f"The model was trained on {count:,} of these faces, so their accuracy and confidence flatter it."
