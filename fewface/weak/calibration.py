@@ -58,8 +58,9 @@ def most_probable_shift(embedding: Tensor, logits: Tensor, shares: Tensor) -> tu
 
 def _examples(network: Network, faces: Faces, output: str) -> Tensor:
     values = targets(faces, network.info.outputs[output])
-    if output == "units" and only_presence(faces):
+    resting = torch.from_numpy(faces.text("label") == REST)
+    # A face at rest may well have no intensity above 1.
+    if output == "units" and only_presence(faces) and not resting.all():
         note("Every action unit is 0 or 1, so they are read as absent or present, and not as intensities.")
         values *= UNRATED
-    resting = torch.from_numpy(faces.text("label") == REST)[:, None]
-    return values.masked_fill(resting & values.isnan(), 0)
+    return values.masked_fill(resting[:, None] & values.isnan(), 0)

@@ -19,9 +19,9 @@ class Eac(Classifier):
     name = "eac"
 
     class Settings(Classifier.Settings):
-        consistency: NonNegativeFloat = 1.0
+        consistency: NonNegativeFloat = 0.5
         # The share of labels that are taken to be random. Our addition: at 0 the loss is the paper's.
-        noise: float = Field(0.0, ge=0, lt=1)
+        noise: float = Field(0.2, ge=0, lt=1)
 
     def build(self) -> None:
         super().build()

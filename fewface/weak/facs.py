@@ -15,7 +15,7 @@ from fewface.faces.augment import augment
 from fewface.faces.classes import fold
 from fewface.models.encoder import Features
 from fewface.objective import Batch, Client, Objective
-from fewface.weak.outputs import PRESENT, logit_of
+from fewface.weak.outputs import PRESENT, level_output, logit_of
 from fewface.weak.units import SCALE, SHARPNESS
 
 PROTOTYPES = {
@@ -64,7 +64,7 @@ class Facs(Objective):
         found = {name: unit_chances(name, prototypes) for name in self.recipe.classes}
         chances = {name: units for name, units in found.items() if units is not None}
         covered = sorted({unit for units in chances.values() for unit in units})
-        self.units = self.network.output("units", covered)
+        self.units = level_output(self.network, "units", covered)
         names = self.network.info.outputs["units"]
         self.classes, self.columns = list(chances), [at for at, name in enumerate(names) if name in covered]
         rows = [[units.get(names[at], SELDOM) for at in self.columns] for units in chances.values()]

@@ -11,7 +11,7 @@ from torch import Generator, Tensor
 from fewface.faces.augment import augment
 from fewface.models.encoder import Features
 from fewface.objective import Batch, Client, Objective
-from fewface.weak.outputs import TOP, logit_of
+from fewface.weak.outputs import TOP, level_output, logit_of
 from fewface.weak.targets import known_mean, targets, with_any
 
 THRESHOLDS = [logit_of(level + 0.5) for level in range(TOP)]
@@ -33,7 +33,7 @@ class Intensity(Objective):
         strength: NonNegativeFloat = 1.0
 
     def build(self) -> None:
-        self.intensity = self.network.output("intensity", ["intensity"])
+        self.intensity = level_output(self.network, "intensity", ["intensity"])
 
     def prepare(self, client: Client) -> Tensor:
         self.levels = targets(client.faces, ["intensity"])

@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 
 from fewface.errors import UserError
-from fewface.faces.augment import augment
 from fewface.models.encoder import Features
 from fewface.models.network import Network
 from fewface.objective import Batch, Client
@@ -85,10 +84,7 @@ class Merau(FromClips):
     def draw(self, generator: Generator) -> Batch:
         chosen, rows = self.sample_clips(generator)
         rows[:, 0] = self.clips.rows[self.clips.starts[chosen]]
-        frames = self.client.pixels(rows.flatten())
-        # As channels of one picture, a clip's frames get the same framing, which adds no movement.
-        views = augment(frames.view(len(chosen), -1, *frames.shape[2:]), generator, self.settings.strength)
-        return {"images": views.reshape(frames.shape), "labels": self.labels[chosen]}
+        return {"images": self.views(rows, generator), "labels": self.labels[chosen]}
 
     def loss(self, features: Features, batch: Batch) -> Tensor:
         shape = (-1, self.settings.frames)

@@ -13,7 +13,7 @@ from fewface.faces.augment import augment
 from fewface.models.encoder import Features
 from fewface.objective import Batch, Client, Objective
 from fewface.weak.affect import concordance_loss
-from fewface.weak.outputs import AFFECT, reading
+from fewface.weak.outputs import AFFECT, level_output, reading
 from fewface.weak.targets import known_mean, only_presence, targets, with_any
 from fewface.weak.units import SCALE, units_loss
 
@@ -31,6 +31,8 @@ class Multitask(Objective):
 
     def build(self) -> None:
         named = {"classifier": self.recipe.classes, "units": self.recipe.units} | {n: [n] for n in AFFECT}
+        if self.recipe.units:
+            level_output(self.network, "units", self.recipe.units)
         self.tasks = [task for task, names in named.items() if names]
         for task in self.tasks:
             self.network.output(task, named[task])

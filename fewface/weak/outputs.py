@@ -2,12 +2,13 @@
 
 import math
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from fewface.models.network import Network
 
 TOP = 5  # of the FACS scale, which intensities share
 PRESENT = 2  # an action unit counts as present from this intensity up
+USUAL_LEVEL = 0.6
 AFFECT = ("valence", "arousal")
 
 # A sigmoid takes each of these outputs into its range. Any other output is read as it is.
@@ -24,6 +25,14 @@ def reading(output: str, logits: Tensor) -> Tensor:
 def logit_of(level: float) -> float:
     """The logit that reads as this intensity."""
     return math.log(level / (TOP - level))
+
+
+def level_output(network: Network, name: str, names: list[str]) -> nn.Linear:
+    """An output of intensities. A new one starts low, as most are, since a bias is slow to learn."""
+    output = network.output(name, names)
+    if not network.has(name):
+        nn.init.constant_(output.bias, logit_of(USUAL_LEVEL))
+    return output
 
 
 def read_out(network: Network, embedding: Tensor) -> dict[str, Tensor]:

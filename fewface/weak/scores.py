@@ -22,7 +22,7 @@ HEADINGS = {"F1": "F1 %", "accuracy": "Accuracy %"} | {
     each: each for each in ("ICC", "PCC", "CCC", "MAE", "KL")
 }
 HEADLINES = {
-    "units": ("F1", "ICC"),
+    "units": ("F1", "ICC", "MAE"),
     "intensity": ("ICC", "PCC", "MAE"),
     "frames": ("F1",),
     "clips": ("accuracy",),

@@ -11,7 +11,7 @@ from torch import Generator, Tensor
 from fewface.faces.augment import augment
 from fewface.models.encoder import Features
 from fewface.objective import Batch, Client, Objective
-from fewface.weak.outputs import PRESENT, TOP, logit_of
+from fewface.weak.outputs import PRESENT, TOP, level_output, logit_of
 from fewface.weak.targets import known_mean, only_presence, targets, with_any
 
 SHARPNESS = 2.0  # of the step from absent to present
@@ -37,7 +37,7 @@ class Units(Objective):
         presence: NonNegativeFloat = 0.5
 
     def build(self) -> None:
-        self.units = self.network.output("units", self.recipe.units)
+        self.units = level_output(self.network, "units", self.recipe.units)
 
     def prepare(self, client: Client) -> Tensor:
         self.levels = targets(client.faces, self.network.info.outputs["units"])

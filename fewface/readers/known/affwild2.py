@@ -30,8 +30,8 @@ def recognise(tree: Tree) -> Listing | None:
     for folder, file in tree.files(r"cropped_aligned[^/]*/[^/]+", r"(\d+)\.(jpg|png)"):
         video, frame = folder.split("/")[-2], int(file[1]) - 1
         # The tasks divide the videos differently. One that any task validates on must train none of them.
-        found = splits.get(_filming(video), {"test"})
-        row = {"path": folder + file[0], "split": max(found), "subject": video, "clip": _filming(video)}
+        split = max(splits.get(_filming(video), {"test"}))
+        row = {"path": folder + file[0], "split": split, "subject": video, "clip": _filming(video)}
         rows.append(row | {"frame": frame} | labels.get((video, frame), {}))
     if not rows:
         raise UserError(
