@@ -1,8 +1,8 @@
-"""The settings that guard a federation: differential privacy, limits on a client's say, and faults to try them on."""
+"""What guards a federation: differential privacy, limits on a client's say, and faults to try them on."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from fewface.settings import Settings
 
@@ -25,6 +25,12 @@ class Privacy(Budget):
     noise: Literal["server", "device"] = "server"
     clip: Annotated[float, Field(ge=1e-9, le=1e6)] | None = None
     population: Annotated[int, Field(ge=1, le=100_000_000)] | None = None
+
+    @model_validator(mode="after")
+    def _check_epsilon(self) -> Self:
+        if self.noise == "device" and not self.on:
+            raise ValueError("`noise: device` adds none without a budget. Set privacy.epsilon too.")
+        return self
 
     @property
     def on(self) -> bool:

@@ -187,6 +187,7 @@ def test_epsilon_alone_does_not_drown_the_model(tmp_path):
     ("settings", "message"),
     [
         ({"privacy": {"epsilon": 0}}, "privacy.epsilon"),
+        ({"privacy": {"noise": "device"}}, "Set privacy.epsilon"),
         ({"privacy": {"epsilon": 8, "delta": 0.5}}, "privacy.delta"),
         ({"privacy": {"epsilon": 8}, "aggregation": {"rule": "median"}}, "aggregation.rule=mean"),
     ],

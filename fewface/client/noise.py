@@ -36,7 +36,7 @@ class Spending(Document):
 
 @dataclass(frozen=True)
 class DeviceNoise:
-    """A participant's `release`. The owner's budget lasts the device's life, and a recipe's lasts that recipe.
+    """A participant's `release`. The owner's budget lasts the device's life, and a recipe's one run.
 
     Where both apply, both are kept. Whether training succeeds depends on the faces, so after one of
     the `hidden` errors the device sends noise alone, and hands the error to `log`.

@@ -1,4 +1,7 @@
-"""What noise costs, by dp-accounting's Rényi accountant. A noise multiplier is its deviation over the sensitivity."""
+"""What noise costs, by dp-accounting's Rényi accountant.
+
+A noise multiplier is the noise's deviation over the most that one client can change the result.
+"""
 
 import logging
 import math

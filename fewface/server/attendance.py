@@ -45,7 +45,7 @@ class Attendance:
         return len(self.trained) + list(self.sat_out.values()).count(IDLE)
 
     def record(self) -> Record:
-        # Medians, so that one client cannot bend a curve or stop the run.
+        # Medians, so that one client cannot bend a curve.
         metrics = {name: median(values) for name, values in sorted(self.metrics.items()) if name != "passes"}
         return {
             "trained": sorted(self.trained),

@@ -1,4 +1,4 @@
-"""What a private run has spent. It is kept apart from the checkpoint, so that repeating a round refunds nothing."""
+"""What a private run has spent. It is not in the checkpoint, so a repeated round refunds nothing."""
 
 from collections import Counter
 from pathlib import Path
@@ -67,11 +67,14 @@ class Ledger(Document):
 
 
 def privacy_statement(run: Path) -> dict[str, Any] | None:
-    """All that is needed to state the guarantee of the run in that folder, and to check it. None without one."""
+    """All that it takes to state that run's guarantee and to check it. None if the run is not private."""
     if not (run / LEDGER_FILE).exists():
         return None
     ledger = Ledger.read(run / LEDGER_FILE)
     unit = UNITS[ledger.noise]
-    sentence = f"Differential privacy: epsilon {ledger.epsilon:.3g}, delta {ledger.delta:g}. The unit protected is {unit}."
+    sentence = (
+        f"Differential privacy: epsilon {ledger.epsilon:.3g}, delta {ledger.delta:g}. "
+        f"The unit protected is {unit}."
+    )
     about = {"unit": unit, "rounds": ledger.rounds, "accountant": ACCOUNTANT, "statement": sentence}
     return ledger.model_dump(mode="json") | about

@@ -15,13 +15,13 @@ from fewface.safeguards import Aggregation
 
 # A stage's first round has no earlier one to be measured against, so it holds this many updates back.
 WINDOW = 16
-# The most that a typical size may change in a round, so that one bad round cannot open the gates for the next.
+# How far a typical size may change in a round, so that one bad round cannot open the gates for the next.
 MAX_CHANGE = 4
 # Honest clients differ more in one tensor than in all of them together.
 TENSOR_SLACK = 1.5
 FACES, PARAMETERS, STATISTICS = "faces", "parameters", "statistics"
 
-# An update's count of faces, the norm of each tensor, and the norms of all its parameters and all its statistics.
+# An update's count of faces, each tensor's norm, and the norms of all parameters and of all statistics.
 Sizes = dict[str, float]
 
 
@@ -48,7 +48,7 @@ class Limits:
         for client, update in updates:
             sizes = _measure(update)
             whole = {group: self._shrink(group, sizes.get(group, 0)) for group in (PARAMETERS, STATISTICS)}
-            # A tensor is limited on its own as well, or the whole allowance could be spent on one small tensor.
+            # Each tensor has a limit too, or the whole allowance could be spent on one small tensor.
             sizes |= {name: sizes[name] * whole[_group(name)] for name in update.changes}
             scales = {n: whole[_group(n)] * self._shrink(n, sizes[n], TENSOR_SLACK) for n in update.changes}
             faces = min(update.faces, self.settings.weight_cap * self.typical[FACES])
@@ -84,7 +84,7 @@ def _measure(update: Update) -> Sizes:
 
 
 def _first_guess(seen: list[Sizes]) -> Sizes:
-    """Norms by their lower quartile, as a small round may well draw a faulty majority. Too low mends itself."""
+    """Norms by their lower quartile: a small round may draw a faulty majority, and too low mends itself."""
     return _quantiles(seen, 0.25) | _quantiles([{FACES: sizes[FACES]} for sizes in seen], 0.5)
 
 

@@ -36,7 +36,7 @@ class Curator:
         return self.ledger.noise == "server"
 
     def charge(self, task: Task) -> Task | None:
-        """Pay for the round before any of it happens. Returns the task to send, or None if the budget is gone."""
+        """Pay for the round before it begins. Returns the task to send, or None if the budget is gone."""
         clip = self._account(task).clip or choose_clip(task, self._deviation(task))
         ledger = self.ledger.charged(task.round.stage.name, clip)
         if ledger.epsilon > ROUNDING * ledger.budget:

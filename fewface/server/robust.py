@@ -1,4 +1,4 @@
-"""Flower's own median, trimmed mean and Krum. They hold a whole round in memory, and weigh clients equally."""
+"""Flower's own median, trimmed mean and Krum. They hold a round in memory, and weigh clients equally."""
 
 import logging
 from collections import defaultdict
@@ -14,7 +14,7 @@ from fewface.safeguards import Aggregation
 
 
 def apply_rule(updates: list[Weights], settings: Aggregation) -> Weights:
-    """Flower wants the same tensors from every client, so it gets those that the same clients trained together."""
+    """Flower wants the same tensors from every client, so they are grouped by who trained them."""
     groups = defaultdict(list)
     for name in sorted({name for update in updates for name in update}):
         groups[tuple(client for client, update in enumerate(updates) if name in update)].append(name)

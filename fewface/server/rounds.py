@@ -24,6 +24,7 @@ from fewface.server.private import Curator
 from fewface.server.step import apply_changes
 
 COLLAPSED_SPREAD = 0.02
+MAX_NAMED = 100
 START = "start"
 
 # Sees each round before it is written, and may add to its record. It sees what a private run withholds, too.
@@ -88,9 +89,10 @@ def _collect_privately(
     if not curator.adds_noise:
         return _combine(exchange, state, task, names)
     attendance = Attendance()
-    return curator.noisy_mean(
-        (update for _, update in attendance.ask(exchange, names, task)), task
-    ), attendance
+    changes = curator.noisy_mean((update for _, update in attendance.ask(exchange, names, task)), task)
+    if names and not attendance.trained:
+        note(f"No client trained in round {task.round.number}, so it added only noise.")
+    return changes, attendance
 
 
 def _combine(
@@ -121,13 +123,14 @@ def sample_clients(names: list[str], round_: Round, seed: int, attempt: int) -> 
 def _tell_of_absences(attendance: Attendance, round_: Round, told: dict[str, str]) -> None:
     """Once for each client and reason. The round's record has every time."""
     for name, reason in attendance.sat_out.items():
-        if reason not in (IDLE, told.get(name)):
+        if reason not in (IDLE, told.get(name)) and len(told) < MAX_NAMED:
             note(f"Client {name} is left out of round {round_.number}: {reason}.")
             told[name] = reason
 
 
 def _stop_on_collapse(attendance: Attendance, round_: Round) -> None:
-    if attendance.record()["metrics"].get("spread", 1.0) < COLLAPSED_SPREAD:
+    """Only if every client sees it, so that a few cannot stop the run."""
+    if max(attendance.metrics.get("spread", [1.0])) < COLLAPSED_SPREAD:
         raise UserError(
             f"The embedding collapsed in round {round_.number}: every face now maps to one point. "
             f"Check that the faces are not blank or all alike, or lower stages.{round_.stage.name}.lr."

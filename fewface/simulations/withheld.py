@@ -8,7 +8,7 @@ from fewface.recipe import Recipe
 
 
 def public_classes(recipe: Recipe, faces: Faces, base: StoredModel) -> list[str]:
-    """One client's rare class would give it away, so names come from the held-out faces or the starting model."""
+    """A client's rare class would give it away, so names come from held-out faces or the starting model."""
     held_out = faces.select(~faces.in_split("train"))
     names = recipe.classes or sorted({*held_out.classes, *held_out.names("clip_label")}) or base.info.classes
     if not names and (faces.classes or faces.names("clip_label")):

@@ -1,0 +1,207 @@
+"""An audit of our own updates, on rendered faces: can a face be rebuilt, and can its use be told?
+
+The people audited are the 20 that the starting model never saw. The other 40 are the auditor's prior.
+"""
+
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+from benchmarks.harness import STILLS, Bench, Target, conclude, print_table
+from benchmarks.inversion import CPU, Prior, Replay, rebuild
+from fewface.client.noise import DeviceNoise
+from fewface.client.state import LocalState
+from fewface.client.training import Participant, train
+from fewface.faces.container import Faces
+from fewface.messages import Task
+from fewface.models.file import StoredModel, Weights
+from fewface.models.find import find_model
+from fewface.models.network import Network
+from fewface.policy import Floor
+from fewface.readers import read_faces
+from fewface.seeds import seeded
+from fewface.simulations.simulate import plan_simulation, simulate
+
+BENCH, FLOOR, START = Bench("leakage"), Floor(), find_model("rendered")
+LINE_UP, SHOWN, CLIENT = 100, 8, "audited"
+DEVICE_NOISE = ["privacy={epsilon: 8, noise: device, updates: 1}"]
+
+
+def bare_round(steps: int, batch: int) -> list[str]:
+    """The most revealing round of that size: small plain steps, frozen statistics and no augmentation."""
+    stage = f"name: bare, rounds: 1, clients: 20, steps: {steps}, optimiser: sgd, lr: 0.0002, weight_decay: 0"
+    rest = f"freeze_statistics: true, objectives: {{classifier: {{batch: {batch}, strength: 0, gather: 2}}}}"
+    return [f"stages=[{{{stage}, {rest}}}]", "mixed_precision=false"]
+
+
+@dataclass(frozen=True)
+class Case:
+    """`clients` updates of `faces` faces each, from the first round of `default` with these overrides."""
+
+    title: str
+    overrides: list[str]
+    faces: int
+    clients: int
+    iterations: int
+
+
+CASES = {
+    "control": Case("Control: one step on one face", bare_round(1, 2), 1, 8, 300),
+    "floor": Case(
+        "The barest round that the floor allows", bare_round(FLOOR.steps, FLOOR.batch), FLOOR.faces, 1, 300
+    ),
+    "default": Case("`default`, on the fewest faces allowed", [], FLOOR.faces, 1, 200),
+    "noise": Case("The control, with epsilon 8 on the device", bare_round(1, 2) + DEVICE_NOISE, 1, 8, 100),
+}
+MODELS = {
+    "control": ("Control: one step on all faces", bare_round(1, 35)),
+    "default": ("`default`", []),
+    "noise": ("`default`, with epsilon 8", ["privacy.epsilon=8"]),
+}
+
+
+@cache
+def people(audited: bool) -> Faces:
+    faces = read_faces(STILLS)
+    faces = faces.select(
+        (faces.in_split("train") != audited) & np.isin(faces.text("label"), START.info.classes)
+    )
+    return Faces(faces.images, {name: faces.columns[name] for name in ("label", "subject")})
+
+
+@cache
+def first_task(name: str) -> Task:
+    plan = plan_simulation("default", people(True), overrides=CASES[name].overrides)
+    return Task(plan.recipe, next(plan.recipe.schedule()), plan.start.model.info, plan.start.model.weights)
+
+
+def update_of(task: Task, faces: Faces) -> Weights:
+    with TemporaryDirectory() as folder:
+        noise = DeviceNoise(Path(folder) / "privacy.json")
+        return train(
+            task, Participant(CLIENT, lambda _: faces, LocalState(Path(folder)), CPU, None, noise)
+        ).changes
+
+
+def victims(case: Case) -> Tensor:
+    """Rows of the audited faces: [clients, faces]. Each is of any of the people."""
+    order = torch.randperm(len(people(True)), generator=seeded("victims"))
+    return order[: case.clients * case.faces].view(case.clients, case.faces)
+
+
+def rebuild_all(name: str) -> list[object]:
+    task, prior, rebuilt = first_task(name), Prior(people(False)), []
+    for rows in victims(CASES[name]):
+        faces = people(True).select(rows)
+        replay = Replay(task, CLIENT, faces, update_of(task, faces))
+        rebuilt.append(rebuild(replay, prior, CASES[name].iterations))
+    return (255 * torch.cat(rebuilt)).round().byte().tolist()
+
+
+def detail(images: Tensor) -> Tensor:
+    """Unit vectors of what sets each face apart from the mean face, without the broad light and shade."""
+
+    def edges(faces: Tensor) -> Tensor:
+        faces = faces.float()
+        sharp = F.avg_pool2d(faces, 2, 1)
+        return F.normalize((sharp - F.avg_pool2d(sharp, 9, 1, 4, count_include_pad=False)).flatten(1))
+
+    return F.normalize(edges(images) - edges(people(False).images).mean(0))
+
+
+def line_up(rebuilt: Tensor, rows: Tensor) -> Tensor:
+    """Each true face's rank, from 1, among others' faces of its class, by likeness to its rebuilt one."""
+    faces = people(True)
+    labels, subjects, likeness = (
+        faces.text("label"),
+        faces.text("subject"),
+        detail(rebuilt) @ detail(faces.images).T,
+    )
+    ranks = []
+    for scores, row in zip(likeness, rows.tolist(), strict=True):
+        others = np.flatnonzero((labels == labels[row]) & (subjects != subjects[row]))
+        decoys = np.random.default_rng(row).choice(others, LINE_UP - 1, replace=False)
+        ranks.append(1 + (scores[decoys] > scores[row]).sum())
+    return torch.stack(ranks)
+
+
+def margins(model: StoredModel, faces: Faces) -> Tensor:
+    """The log odds that the model gives each face's true class, with its mirror image."""
+    network, labels = Network(model.info, model.weights), faces.codes("label", model.info.classes)[:, None]
+    total = torch.zeros(len(faces))
+    for images in (faces.images, faces.images.flip(3)):
+        logits = network.output("classifier")(network.encode(images).embedding).detach()
+        total += logits.gather(1, labels)[:, 0] - logits.scatter(1, labels, -torch.inf).logsumexp(1)
+    return total
+
+
+def told_apart(after: StoredModel, faces: Faces, used: np.ndarray) -> list[bool]:
+    """For each used face and unused one of the same person and class: did the used one gain more?"""
+    gain = (margins(after, faces) - margins(START, faces)).numpy()
+    kinds = faces.text("subject") + faces.text("label")
+    pairs = (kinds[used, None] == kinds[~used]).astype(bool)
+    return (gain[used, None] > gain[~used])[pairs].tolist()
+
+
+def membership_from_update(name: str) -> float:
+    task, faces, verdicts = first_task(name), people(True), []
+    for subject in faces.names("subject"):
+        own = faces.select(faces.text("subject") == subject)
+        used = (torch.randperm(len(own), generator=seeded(subject)) < CASES[name].faces).numpy()
+        update = update_of(task, own.select(used))
+        weights = {key: values + update.get(key, 0) for key, values in task.weights.items()}
+        verdicts += told_apart(StoredModel(task.info, weights), own, used)
+    return 100 * float(np.mean(verdicts))
+
+
+def membership_from_model(name: str) -> float:
+    faces = people(True)
+    used = np.arange(len(faces)) % 2 == 0
+    with TemporaryDirectory() as folder:
+        run = simulate("default", faces.select(used), out=Path(folder), overrides=MODELS[name][1], workers=1)
+        return 100 * float(np.mean(told_apart(find_model(run.path), faces, used)))
+
+
+def draw(rows: list[Tensor], path: Path) -> None:
+    strips = torch.stack([row[:SHOWN, 0].float() for row in rows])
+    low, high = strips.amin((2, 3), keepdim=True), strips.amax((2, 3), keepdim=True)
+    framed = F.pad(255 * (strips - low) / (high - low), (1, 1, 1, 1), value=255)
+    Image.fromarray(framed.transpose(1, 2).flatten(2).flatten(0, 1).byte().numpy()).save(path, optimize=True)
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    table, picked, pictures = [], {}, [people(True).images[victims(CASES["control"]).flatten()]]
+    for name, case in CASES.items():
+        rebuilt = torch.tensor(BENCH.cell(f"rebuilt-{name}", partial(rebuild_all, name)))
+        ranks = line_up(rebuilt, victims(case).flatten())
+        told = BENCH.cell(f"update-{name}", partial(membership_from_update, name))
+        picked[name] = 100 * (ranks == 1).float().mean().item()
+        table.append(
+            (case.title, case.faces, f"{int((ranks == 1).sum())} of {len(ranks)}", int(ranks.median()), told)
+        )
+        pictures.append(rebuilt)
+    print_table(("Update", "Faces in it", "Picked out", f"Median rank of {LINE_UP}", "Membership %"), table)
+    told = {name: BENCH.cell(f"model-{name}", partial(membership_from_model, name)) for name in MODELS}
+    print_table(("Final model", "Membership %"), [(title, told[name]) for name, (title, _) in MODELS.items()])
+    draw(pictures, BENCH.folder / "rebuilt.png")
+    print(f"The true faces, then a row for each update: {BENCH.folder / 'rebuilt.png'}\n")
+    conclude(
+        [
+            Target("Faces picked out from the control, %", picked["control"], at_least=50),
+            Target("Faces picked out from `default`, %", picked["default"], at_most=12.5),
+            Target("Faces picked out under noise, %", picked["noise"], at_most=12.5),
+            Target("Membership from a private model, %", told["noise"], at_most=55),
+        ]
+    )
+
+
+if __name__ == "__main__":
+    main()
