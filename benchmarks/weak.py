@@ -195,7 +195,9 @@ def units() -> Findings:
 
 def mixed() -> Findings:
     kinds = made.two_kinds_of_client(train("stills"))
-    joint = trained("joint", "multitask", lambda: Faces.join(kinds), "stills", AFRESH)
+    joint = trained(
+        "joint", "multitask", lambda: Faces.join(kinds), "stills", [*AFRESH, "stages.student.lr=0.001"]
+    )
     # Each model of one task gets as many passes as the joint model has for both.
     classes = [*AFRESH, "objectives={classifier: {batch: 32, strength: 0.5}}"]
     apart = trained("classes-apart", "units", lambda: kinds[0], "stills", classes)

@@ -15,7 +15,9 @@ from fewface.weak.outputs import RANGES
 from fewface.weak.targets import REST, only_presence, targets
 
 # How far the prior lets a logit move, as standard deviations: for all of a person's faces, and for one.
-OFFSET, SLOPE = 1.0, 2.0
+OFFSET, SLOPE = 0.5, 0.5
+# People differ more in how they show a unit than in how strong an expression looks.
+UNIT_SLOPE = 1.5
 UNRATED = 3  # a unit that is only said to be present
 STEPS = 100
 
@@ -35,18 +37,21 @@ def calibrate_outputs(network: Network, faces: Faces) -> tuple[Weights, dict[str
     for output in used:
         layer, (low, high) = network.output(output), RANGES[output]
         shares = (wanted[output][rows] - low) / (high - low)
-        slope, offset = most_probable_shift(embedding.cpu(), layer(embedding).cpu(), shares)
+        freedom = UNIT_SLOPE if output == "units" else SLOPE
+        slope, offset = most_probable_shift(embedding.cpu(), layer(embedding).cpu(), shares, freedom)
         weights[f"{output}.weight"] = layer.weight.cpu() + slope
         weights[f"{output}.bias"] = layer.bias.cpu() + offset
     return weights, {output: int(mask.sum()) for output, mask in used.items()}
 
 
-def most_probable_shift(embedding: Tensor, logits: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
+def most_probable_shift(
+    embedding: Tensor, logits: Tensor, shares: Tensor, freedom: float
+) -> tuple[Tensor, Tensor]:
     """The changes of weight and bias that bring sigmoid(logits) towards `shares`, which are NaN if unknown.
 
     Newton's method on the cross-entropy plus the prior, with the sigmoid's curvature at its bound of 1/4.
     """
-    slope = SLOPE / embedding.shape[1] ** 0.5
+    slope = freedom / embedding.shape[1] ** 0.5
     faces = torch.cat([slope * embedding, torch.full_like(embedding[:, :1], OFFSET)], 1)
     step = torch.linalg.inv(faces.T @ faces / 4 + torch.eye(faces.shape[1]))
     shift = torch.zeros(faces.shape[1], logits.shape[1])

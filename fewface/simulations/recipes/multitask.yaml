@@ -2,7 +2,7 @@ description: One model from clients with classes, action units or valence; a tea
 start: rendered
 stages:
   - name: teacher
-    rounds: 40
+    rounds: 48
     clients: 5
     steps: 6
     weight_decay: 0.05
@@ -11,11 +11,12 @@ stages:
       multitask: {batch: 32, strength: 0.5}
     server: {momentum: 0.5}
   - name: student
-    rounds: 20
+    rounds: 12
     clients: 5
     steps: 6
     weight_decay: 0.05
+    lr: 0.001
     teacher: teacher
     objectives:
-      multitask: {batch: 32, strength: 0.5, fill_in: 0.5}
+      multitask: {batch: 32, strength: 0.5, fill_in: 0.3}
     server: {momentum: 0.5}
