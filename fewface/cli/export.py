@@ -20,14 +20,10 @@ def export(
 
     loaded = load(model, "cpu")
     difference = write_onnx(loaded, out)
-    classes = [f"probabilities [N, {len(loaded.classes)}] of {', '.join(loaded.classes)}"] * bool(
-        loaded.classes
-    )
-    outputs = [
-        *classes,
-        *(f"{name} [N]" for name in loaded.measures),
-        f"embedding [N, {loaded.network.encoder.width}]",
-    ]
     print(f"Saved {out} ({out.stat().st_size / 1e6:.1f} MB). It agrees with torch to {difference:.1g}.")
-    print("Input    faces: uint8 RGB crops [N, height, width, 3]")
-    print("Outputs  " + "\n         ".join(outputs))
+    print("Input   faces: uint8 RGB crops [N, height, width, 3]")
+    if loaded.classes:
+        print(f"Output  probabilities [N, {len(loaded.classes)}]: {', '.join(loaded.classes)}")
+    if loaded.measures:
+        print(f"Output  [N] each: {', '.join(loaded.measures)}")
+    print(f"Output  embedding [N, {loaded.network.encoder.width}]")

@@ -47,7 +47,7 @@ class Adaptation(Head):
         # A new class starts as a blend of the known ones that its examples resemble.
         resembles = support.shares.mT @ (faces @ self.base.T).softmax(-1)  # [folds, way, known]
         weights = torch.where(self.is_known, self.same, resembles) @ self.base  # [folds, way, width + 1]
-        if len(faces):
+        if len(faces) and len(self.same) > 1:
             # Every class counts alike, however many faces it has.
             usual = support.counts.sum(1) / (support.counts > 0).sum(1).clamp(min=1)
             weights = self._posterior(weights, faces, support.shares * usual[:, None, None])

@@ -47,7 +47,7 @@ def enrol(
         model = _taught(base, network, faces, head_name, keep_classes)
     enrolment = (model.info.enrolment or Enrolment()).model_copy(update={"calibrated": counts})
     # An evaluation must leave the examples out too.
-    examples = torch.from_numpy(faces.fingerprints())
+    examples = torch.from_numpy(faces.fingerprints()[(faces.text("label") != "") | (not faces.classes)])
     seen = base.seen | {"faces": torch.cat([base.seen.get("faces", examples[:0]), examples]).unique()}
     return StoredModel(
         model.info.model_copy(update={"enrolment": enrolment}), model.weights | calibrated, seen
@@ -134,8 +134,8 @@ def _usable(faces: Faces) -> Faces:
         for row in {pair: row for row, pair in enumerate(pairs)}.values()
         if not is_blank(faces.images[row].numpy())
     ]
-    if len(rows) < len(faces):
-        note(f"Left out {len(faces) - len(rows):,} blank or repeated images.")
+    if dropped := np.count_nonzero(np.delete(faces.text("label"), rows)):
+        note(f"Left out {dropped:,} of the examples, as blank or repeated.")
     return faces.select(rows)
 
 

@@ -35,7 +35,8 @@ def survey(reading: Reading, most_names: int = 3) -> str:
 def _groups(faces: Faces) -> Iterator[str]:
     for column in ("client", "subject", "clip", "annotator"):
         if sizes := Counter(filter(None, faces.text(column))).values():
-            yield f"{column.capitalize()}s: {len(sizes):,}, with {min(sizes):,} to {max(sizes):,} faces each"
+            span = " to ".join(f"{size:,}" for size in sorted({min(sizes), max(sizes)}))
+            yield f"{column.capitalize()}s: {len(sizes):,}, with {span} faces each"
     if others := [name for name in faces.label_columns if name not in ("label", "annotator")]:
         yield f"Other columns: {some(others, 30)}"
 
