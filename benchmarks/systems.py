@@ -14,7 +14,7 @@ from fewface.simulations.dry_run import stage_cost
 from fewface.simulations.results import with_interval
 from fewface.simulations.simulate import plan_simulation
 
-PASSES = 200_000
+PASSES = 100_000
 BENCH = Bench("systems")
 SYSTEMS = ["protonet", "crn", "maml", "baseline++", "egs-net", "cdnet", "fedaffect"]
 BASIC = ["anger", "disgust", "fear", "happiness", "neutral", "sadness", "surprise"]
@@ -41,8 +41,12 @@ class Setting:
         }
 
 
+def compound_classes() -> list[str]:
+    return [name for name in read_faces(STILLS).classes if name not in BASIC]
+
+
 def settings() -> dict[str, Setting]:
-    compound = [name for name in read_faces(STILLS).classes if name not in BASIC]
+    compound = compound_classes()
     rendered: dict[str, dict[str, Any]] = {
         "Rendered: basic to compound": {"classes": compound},
         "Rendered: new person, own support": {"classes": BASIC, "people": "same"},

@@ -144,3 +144,11 @@ def test_maml_applies_the_adapted_learners_gradient_to_its_start():
 def test_a_class_with_no_faces_is_never_the_answer():
     support = Support(torch.ones(1, 2, 4), torch.eye(3)[None, :2])
     assert support.rule_out(torch.tensor([[[-5.0, -4.0, 9.0]]])).argmax() == 1
+
+
+def test_consistency_compares_a_view_with_the_teachers_clean_face():
+    objective, batch, features = step("consistency", SHORT.select([0]), batch=4)
+    clean = objective.client.teacher(SHORT.images[:1] / 255).embedding
+    expected = 1 - (F.normalize(features.embedding) @ F.normalize(clean).T).mean()
+    assert not torch.equal(batch["images"][0], batch["images"][1])
+    torch.testing.assert_close(objective.loss(features, batch), expected)

@@ -10,7 +10,7 @@ from torch import Tensor
 from fewface.fewshot.episodic import Episodic
 from fewface.fewshot.head import Fitted, Head, Support
 
-PENALTY = 2.0
+PENALTY = 1.0
 # Turns a regression's output into a logit.
 SCALE = 8.0
 
