@@ -1,4 +1,4 @@
-"""Every head that needs no training, on the same validation episodes. The best inductive one is the default."""
+"""Every head that needs no training, on the same validation episodes, to check the choice of default."""
 
 from functools import partial
 from statistics import fmean

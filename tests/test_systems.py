@@ -41,6 +41,6 @@ def test_egs_nets_branches_take_turns_and_keep_their_own_weights(tmp_path):
     folder = RunFolder(tmp_path)
     assert [record["stage"] for record in folder.records()] == ["joint", *["emotion", "similarity"] * 2]
     snapshots, final = Checkpoint.read(folder.checkpoint).snapshots, find_model(tmp_path).weights
-    name = "encoder.project.weight"
+    name = next(name for name, values in final.items() if values.ndim == 4)
     assert final[name].allclose(snapshots["joint"][name], atol=1e-7)
     assert not final[name].allclose(snapshots["emotion"][name], atol=1e-5)

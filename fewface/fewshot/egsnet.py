@@ -4,27 +4,24 @@ An emotion branch and a similarity branch first share one encoder. Then each has
 one trains on its own loss and on this one, which draws it toward the other's embedding.
 """
 
-import torch
-import torch.nn.functional as F
-from torch import Generator, Tensor
+from pydantic import NonNegativeFloat
+from torch import Tensor
 
-from fewface.faces.augment import augment
 from fewface.models.encoder import Features
-from fewface.objective import Batch, Client, Objective
+from fewface.objective import Batch, Client
+from fewface.selfsup.retain import Retain
 
 
-class Mimic(Objective):
+class Mimic(Retain):
     """Squared distance from the teacher's embedding, with a weight that falls to nothing over the turn."""
 
     name = "mimic"
 
+    class Settings(Retain.Settings):
+        strength: NonNegativeFloat = 1.0
+
     def prepare(self, client: Client) -> Tensor:
         return client.labelled
 
-    @torch.no_grad()
-    def draw(self, generator: Generator) -> Batch:
-        views = augment(self.client.pixels(self.sample(generator)), generator)
-        return {"images": views, "taught": self.client.teacher(views).embedding}
-
     def loss(self, features: Features, batch: Batch) -> Tensor:
-        return (1 - self.client.progress) * F.mse_loss(features.embedding, batch["taught"])
+        return (1 - self.client.progress) * super().loss(features, batch)
