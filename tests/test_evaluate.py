@@ -10,7 +10,8 @@ from toys import CLASSES, toy_faces, toy_model, toy_recipe, write_table
 
 import fewface
 from fewface.faces.container import Faces, fingerprint
-from fewface.models.file import Training
+from fewface.models.file import ModelInfo, StoredModel, Training
+from fewface.models.network import Network
 from fewface.simulations.scoring import RunScorer, describe
 
 QUICK = {"shot": 1, "query": 2, "episodes": 30}
@@ -166,3 +167,16 @@ def test_ferplus_needs_no_list_of_classes(shared):
     (result,) = fewface.evaluate(toy_model([]), shared / "ferplus" / "faces.parquet", shot=5, episodes=50)
     assert result["classes"] == ["anger", "fear", "happiness", "neutral", "sadness", "surprise"]
     assert (result["left_out"], result["query"]) == (280, 15)
+
+
+def test_a_large_model_is_given_the_same_faces_as_a_small_one(files, tmp_path):
+    network = Network(ModelInfo(size=64, colour=True))
+    large = StoredModel(network.info, network.weights())
+    mixed = Faces.join([TEST, TRAIN, TRAIN.select([0]).with_columns(split=np.array(["test"], object))])
+    table = write_table(
+        mixed.select(np.random.default_rng(0).permutation(len(mixed))), tmp_path / "f.parquet"
+    )
+    # With a record of its faces it reads the whole table at its own size; without, only the test split.
+    recorded = replace(large, seen={"faces": torch.tensor([1])})
+    _, split_only, whole = fewface.evaluate([files[0], large, recorded], table, **QUICK)
+    assert split_only["accuracy"] == whole["accuracy"] > 60 and split_only["left_out"] == 1
