@@ -66,7 +66,7 @@ def clustered_interval(right: np.ndarray, asked: np.ndarray, clusters: np.ndarra
     """The same for a percentage of answers, which are independent only between `clusters`, such as people."""
     surplus = np.bincount(clusters, right - asked * right.sum() / asked.sum())
     count = np.count_nonzero(np.bincount(clusters, asked))
-    if count < 2:
+    if count < 2 or np.allclose(surplus, 0):  # with no spread to measure, zero would overstate the certainty
         return None
     return (
         100 * student_t(count - 1) * math.sqrt(count / (count - 1) * (surplus @ surplus)) / float(asked.sum())

@@ -24,7 +24,7 @@ from fewface.settings import Settings
 from fewface.simulations.clip_exam import set_exam
 from fewface.simulations.exam import Candidate, Exam
 from fewface.simulations.protocol import ALL, unmixed_classes
-from fewface.simulations.results import Result
+from fewface.simulations.results import Result, split_name
 
 AnyModel = str | PathLike | StoredModel | Model
 SMALL = {"size": 48, "colour": False}
@@ -106,7 +106,7 @@ def _candidate(
 
 
 def _choose_sizes(exam: Exam, request: Request) -> Sizes:
-    available, where = exam.faces.classes, f"the {exam.testing.split} split"
+    available, where = exam.faces.classes, split_name(exam.testing.split)
     if not available:
         raise UserError(f"No face in {where} has a label. Name a column with --label, or another --split.")
     if request.people and len(exam.faces.names("subject")) < (2 if request.people == "other" else 1):

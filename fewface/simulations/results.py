@@ -14,7 +14,7 @@ PROTOCOLS = {
     "new data set": "a data set that the model never saw",
     "new faces": "unseen faces from the data set and classes that the model was trained on",
     "seen people": "unseen faces, but of people that the model was trained on",
-    "seen and new expressions": "a mixture; name one kind with --classes",
+    "seen and new expressions": "it has had labels for only some of these classes",
     "training faces": "the model was trained on these faces, so the score flatters it",
     "overlap unknown": "the model holds no record of the faces that it was trained on",
 }
@@ -59,9 +59,12 @@ def episodic(results: list[Result]) -> list[Result]:
     return [result for result in results if result["way"]]
 
 
+def split_name(split: str) -> str:
+    return "the whole data set" if split == "all" else f"the {split} split"
+
+
 def tested_on(result: Result) -> str:
-    where = "the whole data set" if result["split"] == "all" else f"the {result['split']} split"
-    return f"{result['faces']:,} {result.get('of', 'faces')} of {where}"
+    return f"{result['faces']:,} {result.get('of', 'faces')} of {split_name(result['split'])}"
 
 
 def setting(result: Result) -> list[str]:
@@ -135,9 +138,10 @@ def _row(result: Result) -> list[str]:
 
 
 def _classifier(scores: Result, whose: str) -> str:
+    over = "" if scores["ci95"] is None else f" (over {scores['ci95_over']})"
     summary = (
         f"The classifier{whose}, with no support, on {scores['faces']:,} faces: "
-        f"accuracy {with_interval(scores['accuracy'], scores['ci95'])}% (over {scores['ci95_over']}), "
+        f"accuracy {with_interval(scores['accuracy'], scores['ci95'])}%{over}, "
         f"mean recall {scores['mean_recall']:.1f}%."
     )
     classes = scores["classes"]
