@@ -92,7 +92,7 @@ def measure() -> dict[str, Any]:
 
 
 def main() -> None:
-    command = [peers_python(), "-m", "benchmarks.episodes", "--measure"]
+    command = [str(peers_python()), "-m", "benchmarks.episodes", "--measure"]
     results = Bench("episodes").cell("rates", lambda: json.loads(subprocess.check_output(command, cwd=ROOT)))
     rows = [
         (name, f"{each['rate']:,.0f}", each["threads"], each["accuracy"]) for name, each in results.items()

@@ -34,7 +34,7 @@ class Setting:
     def overrides(self) -> list[str]:
         return [f"labels.hold_out={','.join(self.hold_out)}", "evaluation={checks: 0, episodes: 20}"]
 
-    def score(self, model: Path | StoredModel) -> dict[str, Any]:
+    def score(self, model: str | Path | StoredModel) -> dict[str, Any]:
         return {
             name: evaluate(model, self.data, label=self.label, shot=5, **test)[0]
             for name, test in self.tests.items()

@@ -65,7 +65,7 @@ def interval(values: np.ndarray) -> float:
 def clustered_interval(right: np.ndarray, asked: np.ndarray, clusters: np.ndarray) -> float | None:
     """The same for a percentage of answers, which are independent only between `clusters`, such as people."""
     surplus = np.bincount(clusters, right - asked * right.sum() / asked.sum())
-    count = np.count_nonzero(np.bincount(clusters, asked))
+    count = int(np.count_nonzero(np.bincount(clusters, asked)))
     if count < 2 or np.allclose(surplus, 0):  # with no spread to measure, zero would overstate the certainty
         return None
     return (

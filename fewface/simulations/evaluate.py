@@ -72,7 +72,7 @@ def evaluate(
     models = [model] if isinstance(model, AnyModel) else list(model)
     if isinstance(data, Faces) and label:
         data = data.labelled_by(label)
-    read = cache(partial(read_faces, data, label=label, cropped=cropped, largest_face=largest_face))
+    read = cache(partial(read_faces, label=label, cropped=cropped, largest_face=largest_face))
     candidates = [_candidate(number, each, data, read, device) for number, each in enumerate(models, 1)]
     if not candidates:
         raise UserError("There is no model to evaluate. Give at least one.")
@@ -98,10 +98,13 @@ def _candidate(
     if isinstance(data, Faces):
         return Candidate(name, model, data.require_shape(info.size, info.colour))
     if "faces" in model.stored.seen or info.size <= SMALL["size"]:
-        return Candidate(name, model, read(**shape))
+        return Candidate(name, model, read(data, **shape))
     # With no fingerprints to match, small faces serve to find copies. Only one split is decoded large.
     return Candidate(
-        name, model, read(**SMALL), lambda split: read(**shape, split=None if split == ALL else split)
+        name,
+        model,
+        read(data, **SMALL),
+        lambda split: read(data, **shape, split=None if split == ALL else split),
     )
 
 

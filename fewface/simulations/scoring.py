@@ -62,7 +62,7 @@ class RunScorer:
     def portrait(self, model: StoredModel, plan: Plan | None = None) -> dict[str, Any]:
         """For the report: accuracy at other shots, a flat map of the embedding, and each client's score."""
         exam = self._exam(model, self.splits[0]) if self.splits else None
-        sizes = exam and self._sizes(exam, self.settings.shot)
+        sizes = self._sizes(exam, self.settings.shot) if exam else None
         if exam is None or sizes is None:
             return {}
         shots = [
