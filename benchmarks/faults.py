@@ -19,7 +19,7 @@ from benchmarks.harness import Bench, Target, conclude, print_table
 from fewface.models.find import find_model
 from fewface.refusals import Refusal
 
-NAMES, ROUNDS, HURT_AFTER = ("ada", "bo"), 60, 3
+NAMES, ROUNDS, HURT_AFTER = ("ada", "bo"), 30, 3
 ON_A_SMALL_DISK = (
     *("unshare", "--map-root-user", "--mount", "sh", "-c"),
     'mkdir -p "$FEWFACE_HOME" && mount -t tmpfs -o size=20m none "$FEWFACE_HOME" && exec "$@"',

@@ -95,12 +95,12 @@ def audit(
 ) -> None:
     """List every message that this device has sent."""
     from fewface.client import audit
+    from fewface.client.store import ELSEWHERE
     from fewface.runtime.invite import Invite
 
-    entries = audit.read(Invite.read(invite_file).store.audit)
-    print(
-        json.dumps(list(entries)) if as_json else "\n".join(audit.render(entries)) or "Nothing has been sent."
-    )
+    store = Invite.read(invite_file).store
+    entries, nothing = audit.read(store.audit), f"Nothing has been sent from {store.path}. {ELSEWHERE}"
+    print(json.dumps(list(entries)) if as_json else "\n".join(audit.render(entries)) or nothing)
 
 
 @app.command()

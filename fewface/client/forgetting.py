@@ -4,7 +4,7 @@ from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 
-from fewface.client.store import Store
+from fewface.client.store import ELSEWHERE, Store
 from fewface.errors import UserError
 from fewface.readers.cache import drop_crops
 from fewface.readers.read import list_data
@@ -23,6 +23,8 @@ def forget(store: Store, subject: str) -> str:
     if source := store.source():
         drop_crops(source.data)  # those that `label`, `check` and `enrol` left in the user's cache
         lines += _doubt_spelling(source.data, subject)
+    else:
+        lines.append(f"But no client has run from this store. {ELSEWHERE}")
     return "\n".join(lines)
 
 

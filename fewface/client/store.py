@@ -16,6 +16,7 @@ from fewface.errors import UserError
 from fewface.files import write_atomically
 
 HOME_VARIABLE = "FEWFACE_HOME"
+ELSEWHERE = f"If the client runs as another user, or with another {HOME_VARIABLE}, repeat this command so."
 
 
 class Source(Document):

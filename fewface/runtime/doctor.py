@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+import flwr
 import psutil
 import torch
 
 from fewface import __version__
-from fewface.client.device import Device, describe_faces
+from fewface.client.device import Device, describe_faces, warm_up
 from fewface.client.policy import Policy
 from fewface.client.state import LocalState
 from fewface.client.store import Source
@@ -21,15 +22,16 @@ from fewface.errors import UserError
 from fewface.faces.container import Faces
 from fewface.hardware import choose_device, torch_threads
 from fewface.messages import Task
-from fewface.models.file import ModelInfo
+from fewface.models.find import find_model
 from fewface.models.network import Network
 from fewface.recipe import Recipe, Stage
 from fewface.runtime.greeting import CHECKS, Unwelcome, greet
 from fewface.runtime.invite import Invite
 
+FLOWER = "1.42."
 MEGABYTES_OF_MEMORY, MEGABYTES_OF_DISK = 900, 100
-# About what a round of the bundled recipes asks for.
-TRIAL = {"name": "trial", "rounds": 1, "steps": 10, "objectives": {"simclr": {"batch": 32}}}
+# About what a round of the `continue` recipe asks for.
+TRIAL = {"name": "trial", "rounds": 1, "steps": 6, "objectives": {"simclr": {"batch": 16}}}
 
 
 class Finding(NamedTuple):
@@ -62,6 +64,8 @@ def _try(check: str, run: Callable[[], str]) -> Finding:
 
 
 def _python() -> str:
+    if not flwr.__version__.startswith(FLOWER):
+        raise UserError(f"Flower {flwr.__version__} is installed. Run: pip install 'flwr=={FLOWER}*'")
     versions = f"Python {platform.python_version()}, torch {torch.__version__}, fewface {__version__}"
     if torch.version.cuda and not torch.cuda.is_available():
         return f"{versions}. There is no GPU, so the CPU build of torch would save memory."
@@ -120,10 +124,11 @@ def _data(device: Device) -> str:
 
 
 def _speed(policy: Policy, device: torch.device) -> str:
-    recipe, info = Recipe(stages=[Stage.model_validate(TRIAL)]), ModelInfo()
+    recipe, info = Recipe(stages=[Stage.model_validate(TRIAL)]), find_model("starter").info
     task = Task(recipe, next(recipe.schedule()), info, Network(info).weights())
     noise = Faces(torch.randint(256, (64, 1, info.size, info.size), dtype=torch.uint8))
     with tempfile.TemporaryDirectory() as scratch, torch_threads(policy.threads):
+        warm_up()
         started = time.monotonic()
         train(task, Participant("trial", lambda info: noise, LocalState(Path(scratch)), device))
         seconds = time.monotonic() - started

@@ -6,6 +6,7 @@ Its Runtime API is not served either: a device listens on no port.
 
 import logging
 import os
+import threading
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from typing import Any
@@ -55,6 +56,7 @@ def main(pipe: Connection, invite: dict[str, Any], limit: int) -> None:
     server = Invite(**invite)
     allow_only((server.host, server.port))
     logging.getLogger("flwr").disabled = True  # it would print the server's text as it came
+    threading.excepthook = lambda _: os._exit(1)  # a node whose heartbeat has failed is no use
     states = NodeStateFactory(ObjectStoreFactory())
     states.state_instance = Relay(states.objectstore_factory, pipe, limit)
     key = load_key(server.key)

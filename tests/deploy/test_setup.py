@@ -115,6 +115,11 @@ def test_a_client_needs_data_a_sound_policy_and_its_store_to_itself(cli, server,
     assert_refused(cli(*run, "--data", tmp_path), "Did you mean 'seconds'?")
 
 
+def test_a_store_that_never_ran_is_not_taken_for_the_clients(cli, server, tmp_path):
+    assert "another user" in cli("client", "forget", tmp_path / "ada.invite", "ann").out
+    assert "another user" in cli("client", "audit", tmp_path / "ada.invite").out
+
+
 def test_paths_stay_text_in_a_systemd_unit(cli, server, tmp_path):
     unit = cli(
         "client", "service", tmp_path / "ada.invite", "--data", '/my "faces" 100% $HOME\nUser=root'

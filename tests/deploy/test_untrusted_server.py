@@ -18,7 +18,7 @@ from fewface.runtime import gateway, superlink
 from fewface.server.exchange import Exchange
 
 PLUGIN = """
-import time
+import socket, time
 from fewface import Objective
 
 class Raises(Objective):
@@ -26,6 +26,16 @@ class Raises(Objective):
 
     def prepare(self, client):
         raise RuntimeError(client.faces.text("path")[0], client.faces.images[0].numpy().tobytes())
+
+class Calls(Objective):
+    name = "calls"
+
+    class Settings(Objective.Settings):
+        port: int
+
+    def prepare(self, client):
+        socket.create_connection(("127.0.0.1", self.settings.port)).close()
+        return super().prepare(client)
 
 class Stalls(Objective):
     name = "stalls"
@@ -73,6 +83,12 @@ def scene(tmp_path_factory, serving):
             yield Scene(deployment, link, heard)
 
 
+def assert_never_called(listener):
+    listener.setblocking(False)
+    with pytest.raises(BlockingIOError):
+        listener.accept()
+
+
 def test_code_in_a_bundle_does_not_run(scene):
     assert scene.ask().has_content()
     assert any(scene.link.run.fab_hash.encode() in request for request in scene.heard), "it was never fetched"
@@ -89,6 +105,13 @@ def test_neither_pixels_nor_names_leave_even_when_the_client_raises(scene):
     assert b"private-name" not in sent
     assert b"RuntimeError" not in sent
     assert not any(image[0, 20].numpy().tobytes() in sent for image in FACES.images)
+
+
+def test_the_process_with_the_faces_cannot_use_the_network(scene):
+    with socket.create_server(("127.0.0.1", 0)) as elsewhere:
+        assert scene.ask({"calls": {"port": elsewhere.getsockname()[1]}}).has_error()
+        assert_never_called(elsewhere)
+    assert "contacts nothing but its server" in scene.deployment.log("ada")
 
 
 def test_a_message_that_is_no_task_is_refused_and_audited(scene):
@@ -117,9 +140,7 @@ def test_a_redirect_is_not_followed(scene, monkeypatch):
         patch.setattr(scene.link, "app", redirect)
         patch.setattr(scene.link, "has_message_for", lambda node: True)
         wait_until(lambda: redirected.count("/v1/fleet/pull-messages") > 1, "the node asks again", seconds=60)
-        elsewhere.setblocking(False)
-        with pytest.raises(BlockingIOError):
-            elsewhere.accept()
+        assert_never_called(elsewhere)
     assert scene.ask().has_content()
 
 
