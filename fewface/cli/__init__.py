@@ -2,15 +2,18 @@
 
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
+import typer.core
 
 from fewface import __version__
 from fewface.errors import UserError
 
 COMMANDS = ("simulate", "evaluate", "report", "recipes", "check", "enrol", "predict", "export")
 GROUPS = ("server", "client")
+
+# Or Typer escapes the brackets in plain help as if it were Rich markup.
+typer.core.HAS_RICH = False
 
 app = typer.Typer(
     add_completion=False,
@@ -35,11 +38,9 @@ def fewface(
 
 
 for _name in COMMANDS:
-    if find_spec(f"fewface.cli.{_name}"):
-        app.command(_name)(getattr(import_module(f"fewface.cli.{_name}"), _name))
+    app.command(_name)(getattr(import_module(f"fewface.cli.{_name}"), _name))
 for _name in GROUPS:
-    if find_spec(f"fewface.cli.{_name}"):
-        app.add_typer(import_module(f"fewface.cli.{_name}").app, name=_name, no_args_is_help=True)
+    app.add_typer(import_module(f"fewface.cli.{_name}").app, name=_name, no_args_is_help=True)
 
 
 def main(arguments: list[str] | None = None) -> None:
