@@ -11,14 +11,14 @@ from fewface.faces.container import Faces
 from fewface.models.network import Network
 from fewface.weak.bags import Clips
 from fewface.weak.judgements import is_disputed
-from fewface.weak.mahalanobis import second_opinion
+from fewface.weak.mahalanobis import MAX_CLASSES, second_opinion
 from fewface.weak.outputs import AFFECT
 from fewface.weak.targets import groups_of, only_presence, targets, with_any
 
 
 def fitting_recipes(faces: Faces) -> dict[str, str]:
     """The bundled recipes that the training faces' labels suit, best first, each with its reason."""
-    faces = faces.split("train")
+    faces = faces.split("train") or faces
 
     def count(*columns: str) -> int:
         return len(with_any(targets(faces, columns)))
@@ -63,9 +63,10 @@ class Suspect(NamedTuple):
 def suspect_labels(network: Network, faces: Faces) -> list[Suspect]:
     """The labels that the model and the other faces both speak against, most doubtful first."""
     classes = faces.classes
-    if len(classes) < 2:
+    if not 2 <= len(classes) <= MAX_CLASSES:
         raise UserError(
-            "Finding wrong labels takes faces of two classes or more. Name a column with --label."
+            f"Finding wrong labels takes 2 to {MAX_CLASSES} classes, and there are {len(classes):,}. "
+            "Name a column of classes with --label."
         )
     given = faces.codes("label", classes)
     rows = torch.where(given >= 0)[0]

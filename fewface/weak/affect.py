@@ -6,12 +6,12 @@ says nothing on a client whose faces all have much the same value.
 
 import torch
 from pydantic import NonNegativeFloat
-from torch import Generator, Tensor
+from torch import Tensor
 
-from fewface.faces.augment import augment
 from fewface.models.encoder import Features
-from fewface.objective import Batch, Client, Objective
+from fewface.objective import Batch, Client
 from fewface.weak.outputs import AFFECT, reading
+from fewface.weak.supervised import Supervised
 from fewface.weak.targets import known_mean, targets, with_any
 
 
@@ -24,11 +24,10 @@ def concordance_loss(predicted: Tensor, true: Tensor, squared: float = 1.0) -> T
     return error / (error + together + 1e-6) + squared * error
 
 
-class Affect(Objective):
+class Affect(Supervised):
     name = "affect"
 
-    class Settings(Objective.Settings):
-        strength: NonNegativeFloat = 1.0
+    class Settings(Supervised.Settings):
         squared: NonNegativeFloat = 1.0
 
     def build(self) -> None:
@@ -37,19 +36,14 @@ class Affect(Objective):
 
     def prepare(self, client: Client) -> Tensor:
         values = targets(client.faces, AFFECT)
-        self.values = {
+        self.labels = {
             name: each for name, each in zip(AFFECT, values.T, strict=True) if each.isfinite().any()
         }
         return with_any(values)
 
-    def draw(self, generator: Generator) -> Batch:
-        rows = self.sample(generator)
-        views = augment(self.client.pixels(rows), generator, self.settings.strength)
-        return {"images": views} | {name: values[rows] for name, values in self.values.items()}
-
     def loss(self, features: Features, batch: Batch) -> Tensor:
         predicted = {
-            name: reading(name, self.network.output(name)(features.embedding)) for name in self.values
+            name: reading(name, self.network.output(name)(features.embedding)) for name in self.labels
         }
         losses = [
             concordance_loss(x[:, 0], batch[name], self.settings.squared) for name, x in predicted.items()

@@ -9,13 +9,13 @@ from typing import Annotated
 import torch
 import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat
-from torch import Generator, Tensor
+from torch import Tensor
 
-from fewface.faces.augment import augment
 from fewface.faces.classes import fold
 from fewface.models.encoder import Features
-from fewface.objective import Batch, Client, Objective
+from fewface.objective import Batch, Client
 from fewface.weak.outputs import PRESENT, level_output, logit_of
+from fewface.weak.supervised import Supervised
 from fewface.weak.units import SCALE, SHARPNESS
 
 PROTOTYPES = {
@@ -49,11 +49,10 @@ def unit_chances(name: str, prototypes: dict[str, list[int]]) -> dict[str, float
     return {f"AU{unit:02}": USUAL if unit in always else SOMETIMES for unit in set.union(*shown)}
 
 
-class Facs(Objective):
+class Facs(Supervised):
     name = "facs"
 
-    class Settings(Objective.Settings):
-        strength: NonNegativeFloat = 1.0
+    class Settings(Supervised.Settings):
         # The units of your own classes, or other ones for the usual classes: {pain: [4, 6, 7, 9, 10, 43]}
         prototypes: dict[str, list[Annotated[int, Field(ge=1, le=999)]]] = Field(default_factory=dict)
         # The pull of a face's units towards its class's, which settles units that tell no classes apart.
@@ -71,13 +70,8 @@ class Facs(Objective):
         self.prior = torch.tensor(rows, device=self.network.device)  # [classes, units]
 
     def prepare(self, client: Client) -> Tensor:
-        self.labels = client.faces.codes("label", self.classes if self.columns else [])
-        return torch.where(self.labels >= 0)[0]
-
-    def draw(self, generator: Generator) -> Batch:
-        rows = self.sample(generator)
-        views = augment(self.client.pixels(rows), generator, self.settings.strength)
-        return {"images": views, "labels": self.labels[rows]}
+        self.labels = {"labels": client.faces.codes("label", self.classes if self.columns else [])}
+        return torch.where(self.labels["labels"] >= 0)[0]
 
     def loss(self, features: Features, batch: Batch) -> Tensor:
         logits = SHARPNESS * (self.units(features.embedding)[:, self.columns] - logit_of(PRESENT))

@@ -5,13 +5,12 @@ One number is compared with a threshold between each pair of levels, so a near m
 
 import torch
 import torch.nn.functional as F
-from pydantic import NonNegativeFloat
-from torch import Generator, Tensor
+from torch import Tensor
 
-from fewface.faces.augment import augment
 from fewface.models.encoder import Features
-from fewface.objective import Batch, Client, Objective
+from fewface.objective import Batch, Client
 from fewface.weak.outputs import TOP, level_output, logit_of
+from fewface.weak.supervised import Supervised
 from fewface.weak.targets import known_mean, targets, with_any
 
 THRESHOLDS = [logit_of(level + 0.5) for level in range(TOP)]
@@ -26,23 +25,16 @@ def ordinal_loss(logits: Tensor, levels: Tensor) -> Tensor:
     return known_mean(losses.mean(1), ~levels.isnan())
 
 
-class Intensity(Objective):
+class Intensity(Supervised):
     name = "intensity"
-
-    class Settings(Objective.Settings):
-        strength: NonNegativeFloat = 1.0
 
     def build(self) -> None:
         self.intensity = level_output(self.network, "intensity", ["intensity"])
 
     def prepare(self, client: Client) -> Tensor:
-        self.levels = targets(client.faces, ["intensity"])
-        return with_any(self.levels)
-
-    def draw(self, generator: Generator) -> Batch:
-        rows = self.sample(generator)
-        views = augment(self.client.pixels(rows), generator, self.settings.strength)
-        return {"images": views, "levels": self.levels[rows, 0]}
+        levels = targets(client.faces, ["intensity"])
+        self.labels = {"levels": levels[:, 0]}
+        return with_any(levels)
 
     def loss(self, features: Features, batch: Batch) -> Tensor:
         return ordinal_loss(self.intensity(features.embedding)[:, 0], batch["levels"])

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from fewface.faces.container import UNLABELLED, Faces
 from fewface.models.network import Network
-from fewface.weak.mahalanobis import second_opinion
+from fewface.weak.mahalanobis import MAX_CLASSES, second_opinion
 from fewface.weak.targets import groups_of
 
 # Until the judgements say otherwise, an annotator is right this often. The belief is worth so many of them.
@@ -108,7 +108,7 @@ class Verdict(NamedTuple):
 
 
 def is_disputed(faces: Faces) -> bool:
-    return len(faces.names("annotator")) > 1 and len(faces.classes) > 1
+    return len(faces.names("annotator")) > 1 and 1 < len(faces.classes) <= MAX_CLASSES
 
 
 def settle(network: Network, faces: Faces) -> Verdict:

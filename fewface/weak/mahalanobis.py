@@ -14,6 +14,7 @@ from fewface.models.network import Network
 # The Euclidean prior: worth this many faces, each this far from its class's mean in every direction.
 PRIOR_FACES, PRIOR_VARIANCE = 100, 0.1
 FOLDS = 5
+MAX_CLASSES = 500  # past which a column cannot be one of expressions
 
 
 class Mahalanobis(Head):

@@ -7,22 +7,21 @@ others, so that a client with one kind of label no longer pulls the encoder away
 import torch
 import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat, PositiveFloat
-from torch import Generator, Tensor
+from torch import Tensor
 
-from fewface.faces.augment import augment
 from fewface.models.encoder import Features
-from fewface.objective import Batch, Client, Objective
+from fewface.objective import Batch, Client
 from fewface.weak.affect import concordance_loss
 from fewface.weak.outputs import AFFECT, level_output, reading
+from fewface.weak.supervised import Supervised
 from fewface.weak.targets import known_mean, only_presence, targets, with_any
 from fewface.weak.units import SCALE, units_loss
 
 
-class Multitask(Objective):
+class Multitask(Supervised):
     name = "multitask"
 
-    class Settings(Objective.Settings):
-        strength: NonNegativeFloat = 1.0
+    class Settings(Supervised.Settings):
         # The weight of the teacher where a label is missing. At 0 there is no teacher.
         fill_in: NonNegativeFloat = 0.0
         # The teacher's share of the say where there is a label.
@@ -48,11 +47,6 @@ class Multitask(Objective):
         counts = torch.bincount(client.labels[client.labelled], minlength=len(client.classes))
         self.log_shares = (counts + 0.1).log().to(client.device)
         return with_any(torch.cat(list(every.values()), 1))
-
-    def draw(self, generator: Generator) -> Batch:
-        rows = self.sample(generator)
-        views = augment(self.client.pixels(rows), generator, self.settings.strength)
-        return {"images": views} | {task: values[rows] for task, values in self.labels.items()}
 
     def loss(self, features: Features, batch: Batch) -> Tensor:
         logits = {

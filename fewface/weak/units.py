@@ -6,12 +6,12 @@ A missing label adds nothing to the loss, so clients may each have coded differe
 
 import torch.nn.functional as F
 from pydantic import NonNegativeFloat
-from torch import Generator, Tensor
+from torch import Tensor
 
-from fewface.faces.augment import augment
 from fewface.models.encoder import Features
-from fewface.objective import Batch, Client, Objective
+from fewface.objective import Batch, Client
 from fewface.weak.outputs import PRESENT, TOP, level_output, logit_of
+from fewface.weak.supervised import Supervised
 from fewface.weak.targets import known_mean, only_presence, targets, with_any
 
 SHARPNESS = 2.0  # of the step from absent to present
@@ -29,25 +29,19 @@ def units_loss(logits: Tensor, levels: Tensor, binary: bool, presence: float = 0
     return SCALE * known_mean(losses, known)
 
 
-class Units(Objective):
+class Units(Supervised):
     name = "units"
 
-    class Settings(Objective.Settings):
-        strength: NonNegativeFloat = 1.0
+    class Settings(Supervised.Settings):
         presence: NonNegativeFloat = 0.5
 
     def build(self) -> None:
         self.units = level_output(self.network, "units", self.recipe.units)
 
     def prepare(self, client: Client) -> Tensor:
-        self.levels = targets(client.faces, self.network.info.outputs["units"])
+        self.labels = {"levels": targets(client.faces, self.network.info.outputs["units"])}
         self.binary = only_presence(client.faces)
-        return with_any(self.levels)
-
-    def draw(self, generator: Generator) -> Batch:
-        rows = self.sample(generator)
-        views = augment(self.client.pixels(rows), generator, self.settings.strength)
-        return {"images": views, "levels": self.levels[rows]}
+        return with_any(self.labels["levels"])
 
     def loss(self, features: Features, batch: Batch) -> Tensor:
         return units_loss(

@@ -270,3 +270,10 @@ def test_multitask_takes_labels_where_it_has_them_and_the_teacher_elsewhere():
         expected += 4 * fmean((0.7 if gap else 0.4) * entropy(sigmoid(x), sigmoid(t)) for x, t, gap in each)
     pairs = zip(own["classifier"], taught["classifier"], strict=True)
     assert expected + 0.7 * 2**2 * fmean(-softmax(t / 2) @ np.log(softmax(x / 2)) for x, t in pairs) == loss
+
+
+@pytest.mark.parametrize(
+    "name", ["affect", "annotators", "clips", "eac", "facs", "intensity", "merau", "multitask", "units"]
+)
+def test_a_client_without_labels_sits_out(name):
+    assert len(ready_objective(name, Faces(toy_faces(per_class=1).images), UNITS).rows) == 0
