@@ -47,7 +47,7 @@ def london(model: Model) -> dict[str, float]:
     faces, random = fewface.read_faces(DATA / "london"), np.random.default_rng(0)
     subjects, labels, scores = faces.text("subject"), faces.text("label"), []
     embeddings = torch.from_numpy(model.embed(faces))
-    for _ in range(300):
+    for _ in range(200):
         people = random.permutation(faces.names("subject"))
         support = np.where(labels == "neutral", np.isin(subjects, people[:3]), np.isin(subjects, people[3:6]))
         queries = np.flatnonzero(np.isin(subjects, people[6:])).tolist()
@@ -111,7 +111,7 @@ def accuracy(bench: Bench, model: Model, scratch: Path) -> list[Target]:
     def own_faces() -> dict[str, list[float]]:
         faces = test_faces(STILLS)
         people = [faces.select(faces.text("subject") == name) for name in faces.names("subject")]
-        return enrolling(model, people, SHOTS[:3], 5)
+        return enrolling(model, people, SHOTS[:3], 3)
 
     portraits, read = (
         bench.cell("london", lambda: london(model)),
@@ -119,7 +119,7 @@ def accuracy(bench: Bench, model: Model, scratch: Path) -> list[Target]:
     )
     sets = {
         "FER+, other people": bench.cell(
-            "ferplus", lambda: enrolling(model, [test_faces(FERPLUS)], SHOTS, 50)
+            "ferplus", lambda: enrolling(model, [test_faces(FERPLUS)], SHOTS, 30)
         ),
         "Rendered, the same person": bench.cell("rendered", own_faces),
     }

@@ -84,7 +84,7 @@ def _taught(
     weights = {name: v for name, v in base.weights.items() if not name.startswith(("classifier.", ENROLLED))}
     outputs = {name: columns for name, columns in base.info.outputs.items() if name != "classifier"}
     if head_name:
-        weights |= {ENROLLED + name: values.cpu() for name, values in fitted.items()}
+        weights |= {ENROLLED + name: values.cpu().contiguous() for name, values in fitted.items()}
     else:
         weights |= {f"classifier.{name}": values[0].cpu() / temperature for name, values in fitted.items()}
         outputs["classifier"] = classes

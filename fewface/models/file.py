@@ -113,7 +113,7 @@ def read_tensors(path: Path) -> tuple[Weights, dict[str, Any]]:
         raise UserError(
             f"{path} is truncated, damaged or not a safetensors file ({error}). Copy it again."
         ) from error
-    except KeyError as error:
+    except (KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{path} was not written by fewface. Name a run folder or its model file.") from error
     if version > FORMAT:
         raise UserError(
