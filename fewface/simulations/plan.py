@@ -63,7 +63,7 @@ def make_plan(recipe: Recipe, sources: Sequence[Source], read: Callable[..., Fac
     if recipe.privacy.on:
         recipe = recipe.model_copy(update={"classes": public_classes(recipe, faces, base)})
     classes = _choose_classes(recipe, train)
-    recipe = recipe.model_copy(update={"classes": classes, "units": recipe.units or train.units})
+    recipe = recipe.model_copy(update={"classes": classes, "units": recipe.units or _labelled_units(train)})
 
     prints = train.fingerprints()
     if recipe.privacy.on:
@@ -102,6 +102,10 @@ def _choose_classes(recipe: Recipe, train: Faces) -> list[str]:
             f"These are not among the recipe's classes, so their names are not learned: {', '.join(ignored)}."
         )
     return [name for name in classes if name not in fold_all(recipe.labels.hold_out)]
+
+
+def _labelled_units(train: Faces) -> list[str]:
+    return [name for name in train.units if not np.isnan(train.columns[name]).all()]
 
 
 def _describe(recipe: Recipe, train: Faces, prints: np.ndarray) -> Training:
