@@ -1,8 +1,9 @@
 description: The baseline that ignores unlabelled faces. It is `default` without all that learns from them.
 start: rendered
+aggregation: {weight_cap: 1}
 stages:
   - name: labels
-    rounds: 80
+    rounds: 300
     clients: 5
     steps: 6
     weight_decay: 0.05

@@ -14,13 +14,14 @@ stages:
     objectives:
       votes: {batch: 108, strength: 1.0, oversample: 0.3, balance: 0, gather: 2}
       units: {batch: 20, strength: 0.8, weight: 0.5}
-  - name: close  # on views near the faces that it will meet
-    rounds: 2
-    steps: 500
+  - name: close  # milder views, and labels that put a rendered smile where a real one lies
+    rounds: 3
+    steps: 400
     optimiser: muon
-    lr: 0.0004
+    lr: 0.0008
     warmup: 0.05
     weight_decay: 0.1
     objectives:
-      votes: {batch: 108, strength: 0.5, oversample: 0.3, balance: 0, gather: 2}
-      units: {batch: 20, strength: 0.5, weight: 0.5}
+      votes: {batch: 56, strength: 0.6, oversample: 0.3, balance: 0, gather: 2}
+      classifier: {batch: 56, strength: 0.6, balance: 0.3, gather: 2}
+      units: {batch: 16, strength: 0.6, weight: 0.7}

@@ -1,0 +1,149 @@
+"""The cold start on FER+ with 697 labels: baselines, `default`, its ablations, and other settings.
+
+Several copies may run at once, and share the work. Names after the command run only those rows.
+"""
+
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from statistics import fmean, stdev
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+import fewface
+from benchmarks.harness import FERPLUS, SIX, STILLS, Bench, Target, conclude, print_table
+from fewface import Faces
+from fewface.simulations.cookbook import load_recipe
+
+BENCH = Bench("accuracy")
+FEW = "labels.column=label_697"
+PSEUDO = "stages.together.objectives.pseudo_labels"
+CENTRAL = ("partition.by=central", "steps=20")
+SEEDS = (0, 1, 2)
+LOCAL_CLIENTS = (0, 7, 14)
+
+Scores = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    recipe: str = "default"
+    changes: tuple[str, ...] = ()
+    labels: tuple[str, ...] = (FEW,)
+    quarter: bool = True
+    data: Path = FERPLUS
+    only_client: int | None = None
+
+
+def everywhere(objective: str, change: str) -> tuple[str, ...]:
+    """`change`, for each stage of `default` that has the objective."""
+    stages = (stage.name for stage in load_recipe("default").stages if objective in stage.objectives)
+    return tuple(f"stages.{stage}.objectives.{objective}.{change}" for stage in stages)
+
+
+ROWS = {
+    **{f"default-{s}": Row("`default`", changes=(f"seed={s}",), quarter=False) for s in SEEDS},
+    "labels-only": Row("`labels-only`", "labels-only", quarter=False),
+    "quarter": Row("`default`"),
+    "labels-only-quarter": Row("`labels-only`", "labels-only"),
+    "fedaffect": Row("`fedaffect` on the same encoder", "fedaffect", ("encoder=small",), quarter=False),
+    **{f"local-{c}": Row("Local training only", only_client=c) for c in LOCAL_CLIENTS},
+    "central-all": Row("Central, all labels", "labels-only", ("partition.by=central", "steps=100"), ()),
+    "central": Row("Central, 697 labels", changes=CENTRAL),
+    "no-prior": Row("without the rendered prior", changes=("start=null",)),
+    "no-pseudo-labels": Row("without pseudo-labels", changes=(f"{PSEUDO}.weight=0",)),
+    "no-contrast": Row("without their contrast", changes=(f"{PSEUDO}.contrast=0",)),
+    "no-client-shares": Row("without each client's shares", changes=everywhere("pseudo_labels", "adapt=0")),
+    "no-shares-stage": Row("without the `shares` stage", changes=("stages.shares.rounds=0",)),
+    "no-gather": Row(
+        "without `gather`", changes=(*everywhere("classifier", "gather=0"), f"{PSEUDO}.gather=0")
+    ),
+    "no-episodes": Row("without episodes", changes=everywhere("prototypical", "weight=0")),
+    "no-warp": Row("without warp prediction", changes=everywhere("warp", "weight=0")),
+    "no-cap": Row("without the cap on a client's weight", changes=("aggregation.weight_cap=100",)),
+    "no-momentum": Row("without server momentum", changes=("server.momentum=0",)),
+}
+SETTINGS = {
+    "partition": ("30 clients, Dirichlet(0.2)", FERPLUS, "partition={clients: 30, alpha: 0.2}", "labels.per_class=4"),
+    "200": ("200 labels", FERPLUS, "labels={per_class: 2, per_client: 10}"),
+    "rendered": ("Rendered, one person a client", STILLS, "labels.per_class=1"),
+}  # fmt: skip
+ROWS |= {
+    f"{name}-{recipe}": Row(f"{title}: `{recipe}`", recipe, labels=tuple(labels), data=data)
+    for name, (title, data, *labels) in SETTINGS.items()
+    for recipe in ("default", "labels-only")
+}
+
+
+@cache
+def read(data: Path) -> Faces:
+    return fewface.read_faces(data)
+
+
+def measure(name: str, row: Row) -> Scores:
+    faces = read(row.data)
+    stages = load_recipe(row.recipe).stages if row.quarter else []
+    shorter = [
+        f"stages.{stage.name}.rounds={max(stage.rounds // 4, min(stage.rounds, 8))}" for stage in stages
+    ]
+    changes = [*shorter, *row.labels, *row.changes, "evaluation={episodes: 2, checks: 0}"]
+    if row.only_client is not None:
+        alone = faces.text("client") == faces.names("client")[row.only_client]
+        changes.append(f"classes={','.join(faces.classes)}")
+        faces = faces.select(alone | ~faces.in_split("train"))
+    run = fewface.simulate(row.recipe, faces, out=BENCH.folder / name, overrides=changes, workers=1)
+    # Copies of any client's training faces are left out, and the classes are the same, for every row.
+    classes = SIX if row.data == FERPLUS else None
+    [result] = fewface.evaluate(run, read(row.data), shot=5, classes=classes)
+    scores = {"5-shot": result["accuracy"], "passes": run.summary["passes"], "rounds": run.summary["rounds"]}
+    scores["labels"] = sum(sum(each["labelled"].values()) for each in run.summary["partition"].values())
+    if plain := result.get("classifier"):
+        recall = fmean(plain["recall"][each] for each in classes or plain["recall"])
+        scores |= {"accuracy": plain["accuracy"], "recall": recall}
+    return scores
+
+
+def summarise(runs: list[Scores], key: str) -> str:
+    values = [run[key] for run in runs if key in run]
+    spread = f" ± {stdev(values):.1f}" if len(values) > 1 else ""
+    return f"{fmean(values):.1f}{spread}" if values else "-"
+
+
+def main(names: list[str]) -> None:
+    BENCH.folder.mkdir(parents=True, exist_ok=True)
+    for name in names or ROWS:
+        with suppress(Timeout), FileLock(BENCH.folder / f"{name}.taken", timeout=0):
+            BENCH.cell(name, partial(measure, name, ROWS[name]))
+    if names:
+        return
+    scores = {name: BENCH.cell(name, partial(measure, name, row)) for name, row in ROWS.items()}
+    lines: dict[str, list[Scores]] = {}
+    for name, row in ROWS.items():
+        lines.setdefault(row.title + " (¼)" * row.quarter, []).append(scores[name])
+    print_table(
+        ("Run", "Labels", "5-shot", "Accuracy", "Mean recall", "Face passes"),
+        [
+            (title, runs[0]["labels"], *(summarise(runs, key) for key in ("5-shot", "accuracy", "recall")),
+             f"{runs[0]['passes']:,}")
+            for title, runs in lines.items()
+        ],
+    )  # fmt: skip
+    mean = {key: float(np.mean([run[key] for run in lines["`default`"]])) for key in scores["default-0"]}
+    baseline = max(scores[name]["5-shot"] for name in ("labels-only", "labels-only-quarter"))
+    conclude(
+        [
+            Target("5-shot", mean["5-shot"], at_least=68),
+            Target("Accuracy, 8 classes", mean["accuracy"], at_least=70),
+            Target("Mean recall over the six", mean["recall"], at_least=62),
+            Target("5-shot above the better `labels-only`", mean["5-shot"] - baseline, at_least=5),
+            Target("Rounds", mean["rounds"], at_most=300),
+        ]
+    )
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
