@@ -23,7 +23,8 @@ PALETTE = ("#2a6fdb", "#e8710a", "#1e9e6a", "#d6336c", "#8456d6", "#b58a00", "#0
 def render_page(experiments: Sequence[Experiment], faces: str | Path | None = None) -> str:
     tests = defaultdict(list)
     for each in experiments:
-        tests[each.data, protocol_name(each.results[0]) if each.results else ""].append(each)
+        for result in episodic(each.results)[:1]:
+            tests[each.data, tuple(result["classes"]), protocol_name(result)].append(each)
     return _template().render(
         version=__version__,
         title=experiments[0].name if len(experiments) == 1 else f"{len(experiments)} experiments",
@@ -31,7 +32,7 @@ def render_page(experiments: Sequence[Experiment], faces: str | Path | None = No
         text_columns=TEXT_COLUMNS,
         comparisons=[
             [plots.learning_chart(group, protocol), plots.shots_chart(group, protocol)]
-            for (_, protocol), group in tests.items()
+            for (*_, protocol), group in tests.items()
             if len(group) > 1
         ],
         details=[_details(each, faces) for each in experiments],

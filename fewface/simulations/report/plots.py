@@ -16,7 +16,7 @@ from fewface.models.find import find_model
 from fewface.readers import read_faces
 from fewface.simulations.report.charts import Chart, Series
 from fewface.simulations.report.runs import Experiment, RunFiles
-from fewface.simulations.results import episodic, task
+from fewface.simulations.results import task
 
 MOST_FACES = 90
 
@@ -48,7 +48,7 @@ def validation_charts(run: RunFiles) -> list[Chart]:
 
 
 def learning_chart(experiments: Sequence[Experiment], protocol: str) -> Chart:
-    name = task(results[-1]) if (results := episodic(experiments[0].results)) else ""
+    name = task(experiments[0].results[-1])
     series = [
         Series(each.name, _mean_curve(_by_round(run, "validation")[name] for run in each.runs))
         for each in experiments
