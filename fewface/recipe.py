@@ -15,6 +15,7 @@ from fewface.safeguards import Aggregation, Faults, Privacy
 from fewface.settings import Settings
 
 MAX_ROUNDS = 100_000
+START = "start"  # the snapshot of the weights that a run began with
 
 
 def as_list(value: Any) -> Any:
@@ -143,7 +144,7 @@ class Recipe(Settings):
             raise ValueError(f"two stages share a name ({', '.join(names)}). Rename one.")
         if self.rounds > MAX_ROUNDS:
             raise ValueError(f"{self.rounds:,} rounds is past the limit of {MAX_ROUNDS:,}. Use fewer.")
-        snapshots = {"start"} | {stage.name for stage in self.stages if stage.snapshot}
+        snapshots = {START} | {stage.name for stage in self.stages if stage.snapshot}
         for stage in self.stages:
             for source in (stage.teacher, stage.branch):
                 if source is not None and source not in snapshots:

@@ -30,8 +30,7 @@ def moves(value, tensors=(WEIGHT, BIAS), faces=10):
 def federate(path, recipe, clients, on_round=lambda record, state: None):
     """Each of `clients` maps a task to an update. Returns how each tensor moved, and the rounds' records."""
 
-    def find(context):
-        name = context.node_config["name"]
+    def find(name):
         return Participant(name, None, LocalState(path), CPU, release=lambda task, work: clients[name](task))
 
     start, folder = first_checkpoint(recipe, base_model(recipe), Training(data="none")), RunFolder(path)

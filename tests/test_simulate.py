@@ -210,3 +210,10 @@ def test_mistakes_exit_2_with_the_cause_and_write_nothing(arguments, words, tmp_
     assert (outcome.code, outcome.out) == (2, "")
     assert words in outcome.err
     assert not list(tmp_path.iterdir())
+
+
+def test_the_start_as_a_teacher_has_every_part_that_was_inherited(faces):
+    recipe = toy_recipe({"classifier": {}, "warp": {}}, {"teacher": "start"}, start="starter")
+    teacher = plan_simulation(recipe, faces).start.snapshots["start"]
+    assert "classifier.weight" in teacher
+    assert "warp.weight" not in teacher

@@ -31,10 +31,13 @@ class Simulation:
 
     folder: Path
     names: Sequence[str]
-    find_participant: Callable[[Context], Participant]
+    participant_named: Callable[[str], Participant]
     plugins: Sequence[str]
     device: torch.device
     workers: int
+
+    def find_participant(self, context: Context) -> Participant:
+        return self.participant_named(str(context.node_config["name"]))
 
 
 class LocalGrid(Grid):

@@ -25,7 +25,6 @@ from fewface.server.step import apply_changes
 
 COLLAPSED_SPREAD = 0.02
 MAX_NAMED = 100
-START = "start"
 
 # Sees each round before it is written, and may add to its record. It sees what a private run withholds, too.
 OnRound = Callable[[Record, Checkpoint], None]
@@ -35,8 +34,6 @@ def run_rounds(exchange: Exchange, folder: RunFolder, state: Checkpoint, on_roun
     recipe, curator = state.recipe, None
     if recipe.privacy.on and state.round < recipe.rounds:
         curator = Curator(folder.path, recipe, state.round, len(exchange.wait_for_clients()))
-    if state.round == 0 and any(START in (stage.teacher, stage.branch) for stage in recipe.stages):
-        state.snapshots[START] = state.trained_model().weights
     told: dict[str, str] = {}
     for round_ in islice(recipe.schedule(), state.round, None):
         started = time.monotonic()

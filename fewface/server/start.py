@@ -13,7 +13,7 @@ from fewface.models.find import find_model
 from fewface.models.network import Network, floating_state, part_of, without_parts
 from fewface.objective import build_objectives, objective_settings
 from fewface.progress import note
-from fewface.recipe import Recipe
+from fewface.recipe import START, Recipe
 from fewface.server.checkpoint import Checkpoint
 
 
@@ -83,9 +83,18 @@ def first_checkpoint(
         "faces or labels": data,
         "starting weights": hashlib.sha256(pack(base.weights, False)).hexdigest(),
     }
-    return Checkpoint(
+    start = Checkpoint(
         recipe, origin, StoredModel(info, weights, seen or base.seen), untrained=sorted(untrained)
     )
+    if any(START in (stage.teacher, stage.branch) for stage in recipe.stages):
+        start.snapshots[START] = inherited(start.model, base).weights
+    return start
+
+
+def inherited(model: StoredModel, base: StoredModel) -> StoredModel:
+    """The model of round 0, without the parts that are still random."""
+    new = set(map(part_of, model.weights)) - set(map(part_of, base.weights)) - {"encoder"}
+    return without_parts(model, sorted(new))
 
 
 def _build_network(recipe: Recipe, base: StoredModel) -> Network:

@@ -7,7 +7,6 @@ from functools import cached_property
 from pathlib import Path
 
 import torch
-from flwr.app import Context
 
 from fewface.client.noise import DeviceNoise
 from fewface.client.state import LocalState
@@ -33,8 +32,7 @@ class SimulatedClients:
     def faulty(self) -> set[str]:
         return set(choose_faulty(self.recipe, self.clients))
 
-    def __call__(self, context: Context) -> Participant:
-        name = str(context.node_config["name"])
+    def __call__(self, name: str) -> Participant:
         # A client's name is the user's text, so it never becomes a path.
         home = self.folder / "clients" / hashlib.sha256(name.encode()).hexdigest()[:16]
         faulty, noise = name in self.faulty, DeviceNoise(home / LEDGER_FILE)

@@ -15,12 +15,11 @@ from fewface.faces.classes import fold_all
 from fewface.faces.container import Faces, fingerprint
 from fewface.fewshot.head import Head
 from fewface.models.file import ModelInfo, StoredModel, Training
-from fewface.models.network import part_of, without_parts
 from fewface.progress import note
 from fewface.readers import read_faces
 from fewface.recipe import Recipe
 from fewface.server.checkpoint import Checkpoint
-from fewface.server.start import base_model, check_methods, first_checkpoint
+from fewface.server.start import base_model, check_methods, first_checkpoint, inherited
 from fewface.simulations.partition import Clients, check_held_out, hide_labels, partition
 from fewface.simulations.withheld import public_classes, public_training
 
@@ -71,9 +70,7 @@ def make_plan(recipe: Recipe, sources: Sequence[Source], read: Callable[..., Fac
     else:
         training, seen = _describe(recipe, train, prints), _seen(base, train, prints)
     start = first_checkpoint(recipe, base, training, seen, _digest(train, prints))
-    inherited = set(map(part_of, base.weights))
-    before = without_parts(start.model, [part for part in start.untrained if part not in inherited])
-    return Plan(faces, train, clients, start, before)
+    return Plan(faces, train, clients, start, inherited(start.model, base))
 
 
 def _read(source: Source, info: ModelInfo, read: Callable[..., Faces]) -> Faces:
