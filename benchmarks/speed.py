@@ -1,4 +1,4 @@
-"""Seconds a round beside Flower and pfl-research, on the same encoder, faces and steps. Needs a quiet machine."""
+"""Seconds a round beside Flower and pfl-research, on the same work. Needs a quiet machine."""
 
 import json
 import shlex

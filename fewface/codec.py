@@ -1,4 +1,4 @@
-"""Tensors as bytes, by name. Compression sends each row of a matrix as int8 and one scale, and keeps no state."""
+"""Tensors as bytes, by name. Compression sends each row of a matrix as int8 and a scale, with no state."""
 
 import safetensors.numpy
 import torch

@@ -24,5 +24,6 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return import_module(module)
     except ImportError as error:
         raise UserError(
-            f"This needs {module}, which is not installed. In the fewface folder, run: pip install '.[{extra}]'"
+            f"This needs {module}, which is not installed. "
+            f"In the fewface folder, run: pip install '.[{extra}]'"
         ) from error

@@ -56,7 +56,7 @@ class Client:
 
 
 class Objective(Method):
-    """Each round calls `prepare`; each step then calls `draw`, encodes the batch's "images", and calls `loss`.
+    """A round calls `prepare`; each step then calls `draw`, encodes its "images", and calls `loss`.
 
     Parts from `network.share` and `network.output` are shared with the federation.
     Any other parameter or buffer is local: it stays on its client from round to round.
@@ -84,7 +84,7 @@ class Objective(Method):
         """Create parameters. The server calls this too, so no faces are at hand."""
 
     def prepare(self, client: Client) -> Tensor:
-        """The rows of the client's faces that this objective learns from. With none, it sits the round out."""
+        """The rows of the client's faces that this learns from. With none, it sits the round out."""
         return torch.arange(len(client.faces))
 
     def draw(self, generator: Generator) -> Batch:

@@ -21,7 +21,7 @@ def seeded(*keys: int | str) -> torch.Generator:
 
 @contextmanager
 def initialising(*keys: int | str) -> Iterator[None]:
-    """Build modules from `keys`. Torch's layers take no generator, so the global one is borrowed and put back."""
+    """Build modules from `keys`. Torch's layers take no generator, so the global one is borrowed."""
     with _building, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive_seed(*keys))
         yield

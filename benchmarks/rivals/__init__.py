@@ -1,1 +1,1 @@
-"""The rounds of bench-speed, written for other simulators. Each prints its seconds and loss for every round."""
+"""The rounds of bench-speed, written for other simulators. Each prints every round's seconds and loss."""

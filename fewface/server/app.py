@@ -10,7 +10,7 @@ from fewface.server.rounds import OnRound, run_rounds
 
 
 def make_server_app(on_round: OnRound = lambda record, state: None) -> ServerApp:
-    """The run config gives `folder`, a run that has begun, and `live`, true if the clients are real devices."""
+    """The run config gives `folder`, a run that has begun, and `live`, true for real devices."""
     app = ServerApp()
 
     @app.main()

@@ -65,7 +65,7 @@ class RunFolder:
             yield state.round
 
     def resume(self) -> Checkpoint:
-        """The last checkpoint. A record that was written after it is removed, as its round will be repeated."""
+        """The last checkpoint. A record written after it is removed, as its round will be repeated."""
         state = Checkpoint.read(self.checkpoint)
         kept = [record for record in self.records() if record["round"] <= state.round]
         write_atomically(self.metrics, "".join(f"{json.dumps(record)}\n" for record in kept))

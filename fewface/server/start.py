@@ -98,7 +98,7 @@ def inherited(model: StoredModel, base: StoredModel) -> StoredModel:
 
 
 def _build_network(recipe: Recipe, base: StoredModel) -> Network:
-    """The encoder and every part that an objective shares. Named outputs are new, as their names may differ."""
+    """The encoder and every part that an objective shares. Outputs are new, as their names may differ."""
     architecture = ModelInfo(encoder=base.info.encoder, size=base.info.size, colour=base.info.colour)
     network = Network(architecture, without_parts(base, list(base.info.outputs)).weights, recipe.seed)
     for stage in recipe.stages:
