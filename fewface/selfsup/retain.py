@@ -1,4 +1,4 @@
-"""Learning without Forgetting (Li and Hoiem, 2016). The model keeps giving the teacher's answers.
+"""Learning without Forgetting (Li and Hoiem, 2016): the model keeps the teacher's embedding and action units.
 
 With `teacher: start`, what the starting model knew outlasts a federation that has no labels for it.
 """
@@ -21,7 +21,6 @@ class Retain(Objective):
         strength: NonNegativeFloat = 1.5
 
     def build(self) -> None:
-        # No step moves it here. Naming it keeps it in the model, and a steady embedding keeps it right.
         if self.recipe.units:
             self.network.output("units", self.recipe.units)
 
@@ -31,4 +30,8 @@ class Retain(Objective):
         return {"images": views, "answers": self.client.teacher(views).embedding}
 
     def loss(self, features: Features, batch: Batch) -> Tensor:
-        return F.mse_loss(features.embedding, batch["answers"])
+        loss, teacher = F.mse_loss(features.embedding, batch["answers"]), self.client.teacher
+        if self.recipe.units and teacher.has("units"):
+            units = self.network.output("units")(features.embedding)
+            loss = loss + F.mse_loss(units, teacher.output("units")(batch["answers"]))
+        return loss
