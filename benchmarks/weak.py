@@ -42,7 +42,7 @@ class Row(NamedTuple):
         method, baseline = self.figures(self.scores), self.figures(self.against)
         return [self.labels, metrics, self.method, method, self.baseline, baseline, passes]
 
-    def beats(self, metric: str, by: float = 1e-9) -> Target:
+    def beats(self, metric: str, by: float = 0.001) -> Target:
         gain = (self.scores[metric] - self.against[metric]) * (-1 if metric.endswith(("MAE", "KL")) else 1)
         return Target(f"{self.labels}: gain in {metric} over {self.baseline}", gain, at_least=by)
 
@@ -102,7 +102,7 @@ def wrong_labels() -> Findings:
         return made.flipped(made.labelled(train("ferplus")), 0.3)
 
     noises: list[tuple[str, str, Callable[[], Faces], list[str], float]] = [
-        ("fer2013", "FER2013's own labels", lambda: train("ferplus").labelled_by("label_fer2013"), [], 1e-9),
+        ("fer2013", "FER2013's own labels", lambda: train("ferplus").labelled_by("label_fer2013"), [], 0.001),
         ("flipped", "FER+, 30% flipped", flipped, [], 3),
         ("few", "2,000 FER+ labels, 30% flipped", flipped, ["labels.per_client=100"], 3),
     ]
@@ -111,6 +111,8 @@ def wrong_labels() -> Findings:
         plain = trained(f"plain-{cell}", "eac", faces, "ferplus", [*budget, CLASSIFIER % 0])
         yield (row := Row(labels, "`eac`", eac, "cross-entropy", plain, ACCURACY))
         yield row.beats("accuracy", wanted)
+    paper = trained("eac-few-paper", "eac", flipped, "ferplus", [*budget, "objectives.eac.noise=0"])
+    yield row._replace(method="`eac`, `noise: 0`", scores=paper)
     found = cells.wrong_labels_found(0.3)
     yield Row("FER+ test, 30% flipped", "`check --model`", found, "", {}, tuple(found))
 
@@ -198,20 +200,14 @@ def mixed() -> Findings:
     joint = trained(
         "joint", "multitask", lambda: Faces.join(kinds), "stills", [*AFRESH, "stages.student.lr=0.001"]
     )
-    # Each model of one task gets as many passes as the joint model has for both.
-    classes = [*AFRESH, "objectives={classifier: {batch: 32, strength: 0.5}}"]
-    apart = trained("classes-apart", "units", lambda: kinds[0], "stills", classes)
-    apart |= trained("units-apart", "units", lambda: kinds[1], "stills", AFRESH)
-    row = Row(
-        "Rendered, half classes and half units",
-        "`multitask`",
-        joint,
-        "a model for each",
-        apart,
-        ("accuracy", *UNITS),
-    )
-    yield row
-    yield from (row.beats(metric, 0) for metric in row.metrics)
+    classifier = "objectives={classifier: {batch: 32, strength: 0.5}}"
+    for cell, rounds, share in (("halved", 30, "half the passes"), ("apart", 60, "as many passes")):
+        settings = [*AFRESH, f"rounds={rounds}"]
+        apart = trained(f"classes-{cell}", "units", lambda: kinds[0], "stills", [*settings, classifier])
+        apart |= trained(f"units-{cell}", "units", lambda: kinds[1], "stills", settings)
+        baseline, metrics = f"two models, each with {share}", ("accuracy", *UNITS)
+        yield (row := Row("Rendered, two kinds of client", "`multitask`", joint, baseline, apart, metrics))
+        yield from (row.beats(metric, 0) for metric in metrics)
 
 
 GROUPS = {each.__name__: each for each in (votes, annotators, wrong_labels, clips, units, mixed)}

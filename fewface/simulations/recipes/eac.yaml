@@ -1,4 +1,4 @@
-description: Labels of which many are wrong, by erasing and attention consistency (Zhang et al., 2022).
+description: Few labels, many of them wrong, by erasing and attention consistency (Zhang et al., 2022).
 start: rendered
 stages:
   - name: eac
