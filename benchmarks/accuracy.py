@@ -68,7 +68,9 @@ ROWS = {
     "no-momentum": Row("without server momentum", changes=("server.momentum=0",)),
 }
 SETTINGS = {
-    "partition": ("30 clients, Dirichlet(0.2)", FERPLUS, "partition={clients: 30, alpha: 0.2}", "labels.per_class=4"),
+    "partition": (
+        "30 clients, Dirichlet(0.2)", FERPLUS, "partition={clients: 30, alpha: 0.2}", "labels.per_class=4"
+    ),
     "200": ("200 labels", FERPLUS, "labels={per_class: 2, per_client: 10}"),
     "rendered": ("Rendered, one person a client", STILLS, "labels.per_class=1"),
 }  # fmt: skip

@@ -12,4 +12,4 @@ stages:
     teacher: start
     objectives:
       classifier: {batch: 16, strength: 0.7, gather: 2}
-      retain: {batch: 16, weight: 2}
+      retain: {batch: 16, weight: 5}
