@@ -19,6 +19,7 @@ BENCH = Bench("systems")
 SYSTEMS = ["protonet", "crn", "maml", "baseline++", "egs-net", "cdnet", "fedaffect"]
 BASIC = ["anger", "disgust", "fear", "happiness", "neutral", "sadness", "surprise"]
 NEW = ["anger", "disgust", "fear"]
+NEW_EXPRESSIONS = "FER2013: new expressions"
 UNTRAINED, OURS = "untrained", "new-expressions"
 
 
@@ -52,9 +53,13 @@ def settings() -> dict[str, Setting]:
         "Rendered: new person, own support": {"classes": BASIC, "people": "same"},
         "Rendered: new person, others' support": {"classes": BASIC, "people": "other"},
     }
+    real = {
+        "FER2013: trained classes": {"classes": [name for name in BASIC if name not in NEW]},
+        NEW_EXPRESSIONS: {"classes": NEW},
+    }
     return {
         "rendered": Setting(STILLS, None, compound, rendered),
-        "fer2013": Setting(FERPLUS, "label_fer2013", NEW, {"FER2013: new expressions": {"classes": NEW}}),
+        "fer2013": Setting(FERPLUS, "label_fer2013", NEW, real),
     }
 
 
@@ -101,15 +106,16 @@ def main() -> None:
     print_table(["Recipe", *tests[UNTRAINED]], rows)
 
     fer = trainings["fer2013"]
-    (ours,) = BENCH.cell(OURS, partial(run, OURS, "fer2013", fer, fer.overrides()))["tests"].values()
-    (start,) = BENCH.cell("rendered-start", partial(fer.score, "rendered")).values()
+    ours = BENCH.cell(OURS, partial(run, OURS, "fer2013", fer, fer.overrides()))["tests"][NEW_EXPRESSIONS]
+    start = BENCH.cell("rendered-start", partial(fer.score, "rendered"))[NEW_EXPRESSIONS]
     rows = [
         [name, with_interval(each["accuracy"], each["ci95"]), f"± {each['data_ci95']:.1f}"]
         for name, each in (("rendered, untuned", start), (OURS, ours))
     ]
-    print_table(["Model", *fer.tests, "Over faces"], rows)
+    print_table(["Model", NEW_EXPRESSIONS, "Over faces"], rows)
 
     untrained = tests.pop(UNTRAINED)
+    del untrained[NEW_EXPRESSIONS]  # that test has a target of its own
     gains = {
         system: min(results[test]["accuracy"] - each["accuracy"] for test, each in untrained.items())
         for system, results in tests.items()
