@@ -5,6 +5,7 @@ The auditor knows what the server knows, which includes every batch and augmenta
 """
 
 from collections.abc import Iterable, Iterator
+from unittest.mock import patch
 
 import torch
 import torch.nn.functional as F
@@ -58,7 +59,8 @@ class Replay:
 
     def likeness(self, images: Tensor) -> Tensor:
         """The cosine between the real update and that of `images`, tensor by tensor."""
-        moves = self._whiten(self._moves(self._gradients(images)))
+        with patch.object(F, "normalize", _normalise):
+            moves = self._whiten(self._moves(self._gradients(images)))
         cosines = [
             F.cosine_similarity(a, b, dim=0, eps=1e-20) for a, b in zip(moves, self.target, strict=True)
         ]
@@ -86,13 +88,18 @@ class Replay:
             yield -torch.stack([pace * each for pace, each in zip(paces, directions, strict=True)]).sum(0)
 
 
+def _normalise(values: Tensor, dim: int = 1) -> Tensor:
+    """Torch's own has no second derivative at zero, which is the prototype of a class that a client lacks."""
+    return values * (values.square().sum(dim, keepdim=True) + 1e-12).rsqrt()
+
+
 def _whitener(change: Tensor) -> Tensor:
     """A few directions dominate a matrix's update, and the detail of the faces lies in the others."""
     if change.ndim == 1:
         return torch.ones(1, 1)
     rows = F.normalize(change.flatten(), dim=0).view(len(change), -1)
-    energies, directions = torch.linalg.eigh(rows @ rows.T)
-    return (directions * (energies + DAMPING / len(rows)).rsqrt()).T
+    energies, directions = torch.linalg.eigh(rows @ rows.T + DAMPING / len(rows) * torch.eye(len(rows)))
+    return (directions * energies.rsqrt()).T
 
 
 def _adam(gradients: tuple[Tensor, ...]) -> Iterator[Tensor]:
@@ -124,6 +131,7 @@ def rebuild(replay: Replay, prior: Prior, iterations: int) -> Tensor:
     for _ in range(iterations):
         loss = ODDNESS * codes.square().mean() - replay.likeness(prior.images(codes).clamp(0.01, 1))
         (codes.grad,) = torch.autograd.grad(loss, codes)
+        assert codes.grad.isfinite().all(), "a failed search must not pass for a face kept safe"
         optimiser.step()
         schedule.step()
     return prior.images(codes.detach()).clamp(0, 1)

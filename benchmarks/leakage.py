@@ -31,12 +31,13 @@ from fewface.simulations.simulate import plan_simulation, simulate
 
 BENCH, FLOOR, START = Bench("leakage"), Floor(), find_model("rendered")
 LINE_UP, SHOWN, CLIENT = 100, 8, "audited"
+SHORT = ["stages.labels.rounds=10", "stages.together.rounds=40"]
 DEVICE_NOISE = ["privacy={epsilon: 8, noise: device, updates: 1}"]
 
 
-def bare_round(steps: int, batch: int) -> list[str]:
+def bare_round(steps: int, batch: int, lr: float = 0.01) -> list[str]:
     """The most revealing round of that size: small plain steps, frozen statistics and no augmentation."""
-    stage = f"name: bare, rounds: 1, clients: 20, steps: {steps}, optimiser: sgd, lr: 0.0002, weight_decay: 0"
+    stage = f"name: bare, rounds: 1, clients: 20, steps: {steps}, optimiser: sgd, lr: {lr}, weight_decay: 0"
     rest = f"freeze_statistics: true, objectives: {{classifier: {{batch: {batch}, strength: 0, gather: 2}}}}"
     return [f"stages=[{{{stage}, {rest}}}]", "mixed_precision=false"]
 
@@ -55,15 +56,19 @@ class Case:
 CASES = {
     "control": Case("Control: one step on one face", bare_round(1, 2), 1, 8, 300),
     "floor": Case(
-        "The barest round that the floor allows", bare_round(FLOOR.steps, FLOOR.batch), FLOOR.faces, 1, 300
+        "The barest round that the floor allows",
+        bare_round(FLOOR.steps, FLOOR.batch, 0.0002),
+        FLOOR.faces,
+        1,
+        300,
     ),
-    "default": Case("`default`, on the fewest faces allowed", [], FLOOR.faces, 1, 200),
+    "default": Case("`default`, on the fewest faces allowed", [], FLOOR.faces, 1, 120),
     "noise": Case("The control, with epsilon 8 on the device", bare_round(1, 2) + DEVICE_NOISE, 1, 8, 100),
 }
 MODELS = {
     "control": ("Control: one step on all faces", bare_round(1, 35)),
-    "default": ("`default`", []),
-    "noise": ("`default`, with epsilon 8", ["privacy.epsilon=8"]),
+    "default": ("`default`, shortened", SHORT),
+    "noise": ("The same, with epsilon 8", [*SHORT, "privacy.epsilon=8"]),
 }
 
 
