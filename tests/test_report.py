@@ -126,7 +126,7 @@ def test_a_dry_run_names_short_clients_and_foretells_the_cost(cli, tmp_path, mon
     lone = toy_faces(2, ["fear"], seed=1, client=["lone"])
     data = write_table(Faces.join([faces, lone]), tmp_path / "faces.parquet")
     monkeypatch.chdir(tmp_path)
-    changes = ["rounds=3", "steps=2"]
+    changes = ["rounds=3", "steps=2", "objectives.prototypical={shot: 2, query: 3}"]
     out = cli("simulate", "protonet", "--data", data, "--dry-run", *(f"--set={each}" for each in changes)).out
     assert list(tmp_path.iterdir()) == [data]
     assert re.search(r"short +2/2 +1/1 +1/1\n", out) and "full has" not in out
