@@ -77,6 +77,7 @@ def main(work: str, precision: str) -> None:
     )
     if torch.distributed.get_rank() == 0:
         report(clock.moments, clock.losses)
+    torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":
