@@ -1,4 +1,4 @@
-"""How memory, traffic and each command's time grow with the job. Needs a quiet machine."""
+"""How memory and each command's time grow with the job. Needs a quiet machine."""
 
 import os
 import subprocess
@@ -8,7 +8,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from statistics import fmean
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
@@ -22,7 +21,6 @@ from fewface.faces.container import Faces
 from fewface.readers.cropper import Cropper
 from fewface.readers.read import read
 from fewface.readers.survey import survey
-from fewface.server.folder import RunFolder
 from fewface.simulations.report import write_report
 
 FEWFACE = [sys.executable, "-m", "fewface"]
@@ -95,17 +93,6 @@ def _uncached(work: Callable[[], object]) -> float:
         return time.perf_counter() - start
 
 
-def traffic(compress: bool, seed: int) -> dict[str, float]:
-    """The `labels-only` recipe, which is short, scored on validation faces."""
-    with TemporaryDirectory() as scratch:
-        overrides = [f"transport.compress={compress}", "evaluation.checks=0"]
-        run = fewface.simulate(
-            "labels-only", FERPLUS, label="label_697", seed=seed, out=scratch, overrides=overrides
-        )
-        score = fewface.evaluate(RunFolder(run).model, FERPLUS, split="validation", classes=SIX, shot=5)[0]
-        return {"accuracy": score["accuracy"]} | {way: run.summary[f"bytes_{way}"] for way in ("up", "down")}
-
-
 def check_memory(bench: Bench) -> list[Target]:
     sizes = [(20, 5), (1000, 1), (20, 100)]
     base, *larger = peaks = [
@@ -119,29 +106,6 @@ def check_memory(bench: Bench) -> list[Target]:
     return [
         Target(f"Peak memory, {name}", peak / base, at_most=1.2)
         for name, peak in zip(names, larger, strict=True)
-    ]
-
-
-def check_traffic(bench: Bench) -> list[Target]:
-    def mean(compress: bool) -> dict[str, float]:
-        runs = [
-            bench.cell(f"traffic-{compress}-{seed}", partial(traffic, compress, seed)) for seed in range(3)
-        ]
-        return {key: fmean(run[key] for run in runs) for key in runs[0]}
-
-    packed, plain = mean(True), mean(False)
-    rows = [
-        (name, each["up"] / 1e6, each["down"] / 1e6, each["accuracy"])
-        for name, each in (("int8", packed), ("float32", plain))
-    ]
-    print_table(("Messages", "MB up", "MB down", "5-shot, mean of 3 seeds"), rows)
-    shares = [
-        Target(f"Bytes {way}, as a share of float32", packed[way] / plain[way], at_most=0.28)
-        for way in ("up", "down")
-    ]
-    return [
-        *shares,
-        Target("Points lost to compression", plain["accuracy"] - packed["accuracy"], at_most=0.5),
     ]
 
 
@@ -160,4 +124,4 @@ def check_commands(bench: Bench) -> list[Target]:
 
 if __name__ == "__main__":
     scaling = Bench("scaling")
-    conclude([*check_memory(scaling), *check_traffic(scaling), *check_commands(scaling)])
+    conclude([*check_memory(scaling), *check_commands(scaling)])

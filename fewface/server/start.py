@@ -101,15 +101,17 @@ def _build_network(recipe: Recipe, base: StoredModel) -> Network:
     """The encoder and every part that an objective shares. Outputs are new, as their names may differ."""
     architecture = ModelInfo(encoder=base.info.encoder, size=base.info.size, colour=base.info.colour)
     network = Network(architecture, without_parts(base, list(base.info.outputs)).weights, recipe.seed)
+    active = []
     for stage in recipe.stages:
-        built = build_objectives(stage, network, recipe)
+        if built := build_objectives(stage, network, recipe):
+            active.append(stage)
         for name, settings in objective_settings(stage).items():
             if settings.weight > 0 and name not in built:
                 note(
                     f"Stage '{stage.name}' runs without '{name}', since no classes or units are named for it."
                 )
     tensors = list(floating_state(network))
-    for stage in recipe.stages:
+    for stage in active:
         for part in stage.train:
             if not any(map(stage.model_copy(update={"train": [part]}).trains, tensors)):
                 raise unknown(f"part to train in stage '{stage.name}'", part, set(map(part_of, tensors)))
