@@ -52,7 +52,7 @@ class Replay:
         task = self.task
         weights = {name: values + share * update.get(name, 0) for name, values in task.weights.items()}
         bench = Workbench(task, weights, CPU)
-        bench.network.bfloat16 = False
+        bench.network.mixed_precision = False
         objectives = build_objectives(task.round.stage, bench.network, task.recipe)
         bench.set_training(True)
         return bench.network, objectives
@@ -76,9 +76,9 @@ class Replay:
         for (network, _), objectives in zip(self.steps, ready, strict=True):
             batches = {name: objective.draw(generator) for name, objective in ready[0].items()}
             features = _encode(network, batches)[1]
-            loss = sum(o.settings.weight * o.loss(features[n], batches[n]) for n, o in objectives.items())
+            losses = [o.settings.weight * o.loss(features[n], batches[n]) for n, o in objectives.items()]
             parameters = [network.get_parameter(name) for name in self.names]
-            yield [each.flatten() for each in torch.autograd.grad(loss, parameters, create_graph=True)]
+            yield [each.flatten() for each in torch.autograd.grad(losses, parameters, create_graph=True)]
 
     def _moves(self, gradients: Iterator[list[Tensor]]) -> Iterator[Tensor]:
         round_ = self.task.round

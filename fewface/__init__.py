@@ -15,6 +15,8 @@ os.environ.update(
     ORT_DISABLE_TELEMETRY="1",
     RAY_USAGE_STATS_ENABLED="0",
 )
+# Torch's idle threads spin for milliseconds. On a busy machine that starves the thread they are waiting for.
+os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
 if TYPE_CHECKING:
     from fewface.errors import UserError

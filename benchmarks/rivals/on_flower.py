@@ -91,7 +91,7 @@ def main(work: str, style: str) -> None:
 
     @client.train()
     def _(message: Message, context: Context) -> Message:
-        weights = message.content.array_records["arrays"].to_torch_state_dict()
+        weights: Weights = message.content.array_records["arrays"].to_torch_state_dict()
         position, config = int(context.node_config["partition-id"]), message.content.config_records["config"]
         weights, loss = local_work(work, weights, position, config)
         metrics = MetricRecord({"loss": loss, "num-examples": 1})

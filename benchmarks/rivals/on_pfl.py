@@ -54,7 +54,7 @@ class Clock(TrainingProcessCallback):
 def main(work: str, precision: str) -> None:
     torch.manual_seed(0)
     stage, net = recipe(work).stages[0], PflNet(work)
-    net.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    net.to(memory_format=torch.channels_last)
     kind = partial(torch.optim.AdamW, fused=True) if stage.optimiser == "adamw" else torch.optim.SGD
     local, central = partial(kind, weight_decay=stage.weight_decay), torch.optim.SGD(net.parameters(), 1.0)
     model = PyTorchModel(net, local, central, amp_dtype=getattr(torch, precision))

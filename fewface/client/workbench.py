@@ -21,7 +21,7 @@ class Workbench:
     def __init__(self, task: Task, weights: Weights, device: torch.device) -> None:
         stage = task.round.stage
         self.network = network = Network(task.info, weights, task.recipe.seed).to(device)
-        network.bfloat16 = task.recipe.mixed_precision and has_fast_bfloat16(device)
+        network.mixed_precision = task.recipe.mixed_precision and has_fast_bfloat16(device)
         build_objectives(stage, network, task.recipe)  # for the shared parts that they add
         self.shared = {id(tensor) for tensor in network.state_dict(keep_vars=True).values()}
         self.parameters: list[Tensor] = [

@@ -13,7 +13,7 @@ from fewface.models.encoder import Features
 from fewface.models.network import Network
 
 # Each belief: the share of the classifier's logits that is kept, and the variance of the change in a logit.
-BELIEFS = ((1.0, 1.0), (0.4, 8.0), (0.05, 25.0))
+BELIEFS: tuple[tuple[float, float], ...] = ((1.0, 1.0), (0.4, 8.0), (0.05, 25.0))
 NEW = 6.0  # the further variance of a class that the classifier does not know
 BIAS = 0.5  # the spread of the change in a bias, against that of a logit
 RESTING_BIAS = 1.5  # the same where some classes have no examples, as when a resting face is corrected

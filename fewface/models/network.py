@@ -27,11 +27,11 @@ class Network(nn.Module):
     def __init__(self, info: ModelInfo, weights: Weights | None = None, seed: int = 0) -> None:
         super().__init__()
         self.info, self.seed = info, seed
-        self.bfloat16 = False
+        self.mixed_precision = False
         self.stored: Weights = {}
         with initialising(seed, "encoder"):
             self.encoder = build_encoder(info.encoder, info.size, info.colour)
-        self.encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.encoder.to(memory_format=torch.channels_last)
         self.eval()
         if weights:
             self.load(weights)
@@ -42,7 +42,7 @@ class Network(nn.Module):
 
     def forward(self, images: Tensor) -> Features:
         """`images` are floats [N, C, S, S] in [0, 1]."""
-        with torch.autocast(images.device.type, torch.bfloat16, enabled=self.bfloat16):
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=self.mixed_precision):
             maps, embedding = self.encoder(images)
         return Features(maps.float(), embedding.float())
 

@@ -107,7 +107,7 @@ def _labelled_units(train: Faces) -> list[str]:
 
 def _describe(recipe: Recipe, train: Faces, prints: np.ndarray) -> Training:
     return Training(
-        data=recipe.data_name or f"faces {hashlib.sha256(np.sort(prints)).hexdigest()[:8]}",
+        data=recipe.data_name or f"faces {hashlib.sha256(np.sort(prints).data).hexdigest()[:8]}",
         faces=len(train),
         labelled=int(np.isin(train.text("label"), recipe.classes).sum()),
         classes=recipe.classes,
@@ -124,7 +124,7 @@ def _seen(base: StoredModel, train: Faces, prints: np.ndarray) -> dict[str, Tens
 
 def _digest(train: Faces, prints: np.ndarray) -> str:
     """Changes with anything that training can see, and not with where the files lie."""
-    digest = hashlib.sha256(prints)
+    digest = hashlib.sha256(prints.data)
     for name in sorted(train.columns.keys() - {"path"}):
         digest.update(json.dumps([name, train.columns[name].tolist()]).encode())
     return digest.hexdigest()
