@@ -68,15 +68,15 @@ ROWS = {
     "no-momentum": Row("without server momentum", changes=("server.momentum=0",)),
 }
 SETTINGS = {
-    "partition": (
-        "30 clients, Dirichlet(0.2)", FERPLUS, "partition={clients: 30, alpha: 0.2}", "labels.per_class=4"
-    ),
-    "200": ("200 labels", FERPLUS, "labels={per_class: 2, per_client: 10}"),
-    "rendered": ("Rendered, one person a client", STILLS, "labels.per_class=1"),
-}  # fmt: skip
+    "partition": ("30 clients, Dirichlet(0.2)", "partition={clients: 30, alpha: 0.2}", "labels.per_class=4"),
+    "200": ("200 labels", "labels={per_class: 2, per_client: 10}"),
+    "rendered": ("Rendered, one person a client", "labels.per_class=1"),
+}
 ROWS |= {
-    f"{name}-{recipe}": Row(f"{title}: `{recipe}`", recipe, labels=tuple(labels), data=data)
-    for name, (title, data, *labels) in SETTINGS.items()
+    f"{name}-{recipe}": Row(
+        f"{title}: `{recipe}`", recipe, labels=tuple(labels), data=STILLS if name == "rendered" else FERPLUS
+    )
+    for name, (title, *labels) in SETTINGS.items()
     for recipe in ("default", "labels-only")
 }
 

@@ -10,9 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from toys import CLASSES, ready_objective, toy_faces, toy_recipe
 
+import fewface
 from fewface.client.optimisers import Muon, orthogonalise
 from fewface.faces.augment import augment, erase, framing
 from fewface.models.encoder import Features
+from fewface.models.find import bundled_models, find_model
 from fewface.recipe import Round
 from fewface.seeds import seeded
 from fewface.selfsup.warp import MOVEMENTS, offsets
@@ -131,6 +133,33 @@ def test_retain_is_the_squared_distance_from_the_teachers_embedding_of_the_same_
     batch, embedding, loss = one_step(objective)
     answers = objective.client.teacher(batch["images"]).embedding
     assert loss == close((embedding - answers).square().sum().item() / (3 * 128))
+
+
+QUICK = ["rounds=1", "clients=1", "partition.clients=2", "evaluation={episodes: 2, checks: 0}"]
+
+
+def test_continue_keeps_the_starters_classes_and_units_on_data_that_has_neither(tmp_path):
+    run = fewface.simulate("continue", toy_faces(4, CLASSES[:2]), out=tmp_path, overrides=QUICK, workers=1)
+    before, after = find_model("starter"), find_model(run.path)
+    assert after.info.outputs == before.info.outputs
+    assert 0 < (after.weights["units.weight"] - before.weights["units.weight"]).abs().max() < 0.01
+
+
+@pytest.mark.parametrize("start", ["rendered", "null"])
+@pytest.mark.parametrize("hidden", [4, 1], ids=["own classes", "no labels"])
+def test_default_runs_with_any_labels_and_any_start(tmp_path, start, hidden):
+    faces = toy_faces(8, ["calm", "pain"]).without_labels(np.arange(16) % hidden == 0)
+    run = fewface.simulate("default", faces, out=tmp_path, overrides=[*QUICK, f"start={start}"], workers=1)
+    assert run.summary["passes"] > 0
+    assert (find_model(run.path).info.classes == ["calm", "pain"]) == (hidden == 4)
+
+
+def test_bundled_models_are_small_and_never_learned_a_compound_name():
+    for name, path in bundled_models().items():
+        assert path.stat().st_size <= 6e6
+        [training] = find_model(name).info.trained_on
+        assert set(training.classes) <= {*CLASSES, "contempt", "disgust", "surprise"}
+    assert find_model("rendered").info.trained_on[0].faces == 8800  # the rendered train split alone
 
 
 @given(st.integers(0, 1000), st.floats(0, 3), st.sampled_from([(1, 48), (3, 17)]))
