@@ -4,6 +4,10 @@ import os
 import secrets
 from pathlib import Path
 
+from filelock import AcquireReturnProxy, FileLock, Timeout
+
+from fewface.errors import UserError
+
 
 def write_atomically(path: Path, contents: bytes | str, *, private: bool = False) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -21,3 +25,17 @@ def write_atomically(path: Path, contents: bytes | str, *, private: bool = False
             os.close(folder)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_partials(folder: Path) -> None:
+    """What killed writers left behind. Only for a caller that has the folder to itself."""
+    for partial in folder.glob(".*.partial"):
+        partial.unlink()
+
+
+def exclusively(lock: Path, wait: float, busy: str) -> AcquireReturnProxy:
+    """Take the lock, for a `with`. If another process keeps it for `wait` seconds, the error is `busy`."""
+    try:
+        return FileLock(lock).acquire(timeout=wait)
+    except Timeout:
+        raise UserError(busy) from None

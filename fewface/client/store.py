@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from fewface.client.policy import Policy
 from fewface.documents import Document
-from fewface.errors import UserError
-from fewface.files import write_atomically
+from fewface.files import exclusively, remove_partials, write_atomically
 
 HOME_VARIABLE = "FEWFACE_HOME"
 ELSEWHERE = f"If the client runs as another user, or with another {HOME_VARIABLE}, repeat this command so."
@@ -85,15 +84,9 @@ class Store:
     def claim(self) -> Iterator[None]:
         """One running client to a store."""
         self.create()
-        try:
-            lock = FileLock(self.path / ".run.lock").acquire(timeout=0)
-        except Timeout:
-            raise UserError(
-                f"This device's client is already running (in {self.path}). Stop it first."
-            ) from None
-        with lock:
-            for partial in self.path.glob(".*.partial"):
-                partial.unlink()
+        busy = f"This device's client is already running (in {self.path}). Stop it first."
+        with exclusively(self.path / ".run.lock", 0, busy):
+            remove_partials(self.path)
             yield
 
     def using_faces(self) -> FileLock:

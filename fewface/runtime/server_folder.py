@@ -11,7 +11,7 @@ from pydantic import Field
 
 from fewface.documents import Document
 from fewface.errors import UserError, unknown
-from fewface.files import write_atomically
+from fewface.files import exclusively, write_atomically
 from fewface.runtime.certificates import make_certificates, make_device_keys
 from fewface.runtime.invite import NAME, Address, Invite
 
@@ -58,11 +58,8 @@ class ServerFolder:
 
     @contextmanager
     def claim(self) -> Iterator[None]:
-        try:
-            lock = FileLock(self.path / ".run.lock").acquire(timeout=1)  # `is_running` holds it for a moment
-        except Timeout:
-            raise UserError(f"The server in {self.path} is already running. Stop it first.") from None
-        with lock:
+        busy = f"The server in {self.path} is already running. Stop it first."
+        with exclusively(self.path / ".run.lock", 1, busy):  # `is_running` holds it for a moment
             yield
 
     def is_running(self) -> bool:

@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
 from fewface.errors import UserError
-from fewface.files import write_atomically
+from fewface.files import exclusively, remove_partials, write_atomically
 from fewface.models.find import MODEL_FILE
 from fewface.server.checkpoint import Checkpoint
 
@@ -46,13 +45,9 @@ class RunFolder:
         if conflict := self.conflict(start):
             raise UserError(f"{self.path} {conflict}. Choose another folder, or move this one away.")
         self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.path / ".lock").acquire(timeout=1)
-        except Timeout:
-            raise UserError(f"Another process is running in {self.path}. Wait for it, or stop it.") from None
-        with lock:
-            for partial in self.path.glob(".*.partial"):
-                partial.unlink()
+        busy = f"Another process is running in {self.path}. Wait for it, or stop it."
+        with exclusively(self.path / ".lock", 1, busy):
+            remove_partials(self.path)
             state = (
                 replace(Checkpoint.read(self.checkpoint), recipe=start.recipe)
                 if self.checkpoint.exists()

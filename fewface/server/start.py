@@ -78,7 +78,7 @@ def first_checkpoint(
 
     history = [*base.info.trained_on, training]
     info = network.info.model_copy(update={"outputs": outputs, "head": recipe.head, "trained_on": history})
-    untrained = (set(map(part_of, weights)) - set(map(part_of, base.weights)) | stale) - {"encoder"}
+    untrained = _new_parts(weights, base) | (stale - {"encoder"})
     origin = {
         "faces or labels": data,
         "starting weights": hashlib.sha256(pack(base.weights, False)).hexdigest(),
@@ -93,8 +93,11 @@ def first_checkpoint(
 
 def inherited(model: StoredModel, base: StoredModel) -> StoredModel:
     """The model of round 0, without the parts that are still random."""
-    new = set(map(part_of, model.weights)) - set(map(part_of, base.weights)) - {"encoder"}
-    return without_parts(model, sorted(new))
+    return without_parts(model, sorted(_new_parts(model.weights, base)))
+
+
+def _new_parts(weights: Weights, base: StoredModel) -> set[str]:
+    return set(map(part_of, weights)) - set(map(part_of, base.weights)) - {"encoder"}
 
 
 def _build_network(recipe: Recipe, base: StoredModel) -> Network:

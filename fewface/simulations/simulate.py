@@ -76,7 +76,7 @@ def plan_simulation(
 ) -> Plan:
     given = {"seed": seed, "labels.column": label, "data_name": DEMO_NAME if data is None else None}
     settings = [f"{key}={json.dumps(value)}" for key, value in given.items() if value is not None]
-    loaded = load_recipe(recipe or ("demo" if data is None else "default"), [*overrides, *settings])
+    loaded = load_recipe(recipe or _default_recipe(data), [*overrides, *settings])
     return make_plan(loaded, _sources(data), partial(read_faces, cropped=cropped, largest_face=largest_face))
 
 
@@ -133,9 +133,11 @@ def simulate(
 
 
 def run_name(recipe: str | Path | Recipe | None, data: object) -> str:
-    return (
-        "run" if isinstance(recipe, Recipe) else Path(recipe or ("demo" if data is None else "default")).stem
-    )
+    return "run" if isinstance(recipe, Recipe) else Path(recipe or _default_recipe(data)).stem
+
+
+def _default_recipe(data: object) -> str:
+    return "demo" if data is None else "default"
 
 
 def _sources(data: Source | Sequence[Source] | None) -> Sequence[Source]:
