@@ -20,6 +20,8 @@ class Votes(Classifier):
         stray: NonNegativeInt = 1
         # At 0 every face is drawn equally often, and at 1 every class.
         oversample: float = Field(0.0, ge=0, le=1)
+        # Mixup (Zhang et al., 2018): up to this much of a view and of its votes comes from another face.
+        mix: float = Field(0.0, ge=0, le=0.5)
 
     def prepare(self, client: Client) -> Tensor:
         votes = client.faces.numbers([f"votes_{name}" for name in client.classes]).nan_to_num()
@@ -39,4 +41,9 @@ class Votes(Classifier):
         else:
             rows = self.sample(generator)
         views = augment(self.client.pixels(rows), generator, self.settings.strength)
-        return {"images": views, "labels": self.shares[rows]}
+        shares = self.shares[rows]
+        if self.settings.mix:
+            amount = self.settings.mix * torch.rand(len(rows), 1, generator=generator).square()
+            views = views.lerp(views.roll(1, 0), amount.to(views.device)[..., None, None])
+            shares = shares.lerp(shares.roll(1, 0), amount)
+        return {"images": views, "labels": shares}

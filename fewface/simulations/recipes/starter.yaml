@@ -14,6 +14,16 @@ stages:
     objectives:
       votes: {batch: 108, strength: 1.0, oversample: 0.3, balance: 0, gather: 2}
       units: {batch: 20, strength: 0.8, weight: 0.5}
+  - name: mixed  # by now it knows its training faces, so they are blended
+    rounds: 54
+    steps: 500
+    optimiser: muon
+    lr: 0.004
+    warmup: 0.01
+    weight_decay: 0.1
+    objectives:
+      votes: {batch: 176, strength: 1.1, oversample: 0.3, balance: 0, gather: 1, mix: 0.5}
+      units: {batch: 16, strength: 0.8, weight: 0.3}
   - name: close  # milder views, and labels that put a rendered smile where a real one lies
     rounds: 3
     steps: 400
