@@ -31,6 +31,10 @@ PACKAGES = [
 LEARN2LEARN = "learn2learn==0.2.0"
 
 
+class PeersMissing(Exception):
+    pass
+
+
 def peers_python() -> Path:
     """The peers' interpreter, after building its environment if that is missing or out of date."""
     wanted = "\n".join([*PACKAGES, LEARN2LEARN])
@@ -57,7 +61,8 @@ def _install_learn2learn() -> None:
 
 
 def _pip(command: str, *arguments: str | Path) -> None:
-    subprocess.run([PYTHON, "-m", "pip", command, "--quiet", "--no-deps", *arguments], check=True)
+    if subprocess.run([PYTHON, "-m", "pip", command, "--quiet", "--no-deps", *arguments]).returncode:
+        raise PeersMissing(f"the peers could not be installed in {FOLDER}.")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""How memory and each command's time grow with the job. Needs a quiet machine."""
+"""How memory and each command's time grow with the job."""
 
 import os
 import subprocess
@@ -16,7 +16,7 @@ import psutil
 
 import fewface
 from benchmarks.deployment import write_folder
-from benchmarks.harness import FERPLUS, SIX, Bench, Target, conclude, print_table
+from benchmarks.harness import FERPLUS, SIX, Bench, Target, print_table
 from fewface.faces.container import Faces
 from fewface.readers.cropper import Cropper
 from fewface.readers.read import read
@@ -120,8 +120,3 @@ def check_commands(bench: Bench) -> list[Target]:
         for name in SMALL
         for n, way in enumerate(("command", "call"))
     ]
-
-
-if __name__ == "__main__":
-    scaling = Bench("scaling")
-    conclude([*check_memory(scaling), *check_commands(scaling)])

@@ -1,9 +1,10 @@
 """All that crosses the network: a task to a client, and an update or a refusal back."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Self
 
+import torch
 from flwr.app import Array, ArrayRecord, ConfigRecord, MetricRecord, RecordDict
 
 from fewface import __version__
@@ -48,12 +49,12 @@ class Task:
                 Refusal.OTHER_VERSION,
                 f"The server runs fewface {settings['version']!r} and this device {__version__}.",
             )
-        recipe = Recipe.model_validate_json(str(settings["recipe"]))
+        recipe = _recipe_once(str(settings["recipe"]))
         stage = {stage.name: stage for stage in recipe.stages}[str(settings["stage"])]
         return cls(
             recipe,
             Round(int(str(settings["round"])), stage, int(str(settings["index"]))),
-            ModelInfo.model_validate_json(str(settings["model"])),
+            _info_once(str(settings["model"])),
             _unpack_once(arrays["weights"].data),
             _unpack_once(arrays["teacher"].data) if "teacher" in arrays else None,
         )
@@ -66,6 +67,11 @@ class Update:
     changes: Weights
     faces: float
     metrics: dict[str, float]
+
+    @cached_property
+    def norms(self) -> dict[str, float]:
+        norms = torch._foreach_norm(list(self.changes.values())) if self.changes else []
+        return {name: norm.item() for name, norm in zip(self.changes, norms, strict=True)}
 
     def to_content(self, compress: bool) -> RecordDict:
         return RecordDict(
@@ -93,3 +99,5 @@ def to_array(tensors: Weights, compress: bool) -> Array:
 
 # The clients of a simulation are all sent the same bytes, and only read them.
 _unpack_once = lru_cache(maxsize=2)(unpack)
+_recipe_once = lru_cache(maxsize=1)(Recipe.model_validate_json)
+_info_once = lru_cache(maxsize=1)(ModelInfo.model_validate_json)

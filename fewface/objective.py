@@ -52,7 +52,7 @@ class Client:
 
     def pixels(self, rows: Tensor) -> Tensor:
         """Those faces on the training device, as floats [N, C, S, S] in [0, 1]."""
-        return self.images[rows.to(self.device, non_blocking=True)] / 255
+        return self.images.index_select(0, rows.to(self.device, non_blocking=True)) / 255
 
 
 class Objective(Method):

@@ -126,6 +126,7 @@ class Recipe(Settings):
     plugins: Names = []
     seed: int = 0
     mixed_precision: bool = True
+    cuda_graphs: bool = False
     partition: Partition = Partition()
     labels: Labels = Labels()
     stages: list[Stage] = Field(min_length=1, max_length=100)

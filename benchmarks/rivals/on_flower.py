@@ -1,7 +1,8 @@
-"""Flower's Ray engine and its FedAvg: `python -m benchmarks.rivals.on_flower heavy|light documented|ours`.
+"""Flower's Ray engine and FedAvg: `python -m benchmarks.rivals.on_flower heavy|light documented|ours DEVICE`.
 
 `documented` follows Flower's PyTorch quickstart: a new model and a DataLoader of PIL images for each message.
 `ours` keeps Flower's engine, strategy and float32 messages, and calls fewface's client code.
+Where Ray is missing, the same two apps run on fewface's local grid.
 """
 
 import sys
@@ -21,13 +22,15 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms import v2
 
-from benchmarks.rivals.work import BATCH, ROUNDS, Net, faces, recipe, report, shares
+from benchmarks.rivals.work import BATCH, HAS_RAY, ROUNDS, Net, faces, recipe, report, shares
 from fewface.client.state import LocalState
 from fewface.client.training import Participant, train
 from fewface.faces.container import Faces
 from fewface.messages import Task
 from fewface.models.file import ModelInfo, Training, Weights
 from fewface.recipe import Round
+from fewface.runtime.local import serve
+from fewface.runtime.ray_engine import CLIENTS_A_GPU
 from fewface.server.start import base_model, first_checkpoint
 
 
@@ -58,15 +61,16 @@ class Views(Dataset):
 
 
 def as_documented(work: str, weights: Weights, client: int, config: ConfigRecord) -> tuple[Weights, float]:
-    stage, net = recipe(work).stages[0], Net(work)
+    stage, net, device = recipe(work).stages[0], Net(work), str(config["device"])
     net.load_state_dict(weights)
+    net.to(device)
     kind = torch.optim.AdamW if stage.optimiser == "adamw" else torch.optim.SGD
     optimiser = kind(net.parameters(), stage.lr, weight_decay=stage.weight_decay)
     views = Views(shares(work)[client], *((2, 1.5) if work == "heavy" else (1, 1.0)))
     losses = []
     for batch, labels in islice(DataLoader(views, BATCH[work], shuffle=True), stage.steps):
         optimiser.zero_grad()
-        loss = net(torch.cat(batch), labels)
+        loss = net(torch.cat(batch).to(device), labels.to(device))
         loss.backward()
         optimiser.step()
         losses.append(loss.item())
@@ -77,13 +81,14 @@ def with_our_client(work: str, weights: Weights, client: int, config: ConfigReco
     settings, number = recipe(work), int(str(config["server-round"]))
     info = ModelInfo.model_validate_json(str(config["info"]))
     state = LocalState(Path.home() / "clients" / str(client))
-    participant = Participant(str(client), lambda _: shares(work)[client], state, torch.device("cpu"))
+    device = torch.device(str(config["device"]))
+    participant = Participant(str(client), lambda _: shares(work)[client], state, device)
     update = train(Task(settings, Round(number, settings.stages[0], number - 1), info, weights), participant)
     loss = next(value for name, value in update.metrics.items() if name.startswith("loss_"))
     return {name: values + update.changes.get(name, 0) for name, values in weights.items()}, loss
 
 
-def main(work: str, style: str) -> None:
+def main(work: str, style: str, device: str) -> None:
     client, server = ClientApp(), ServerApp()
     local_work = {"documented": as_documented, "ours": with_our_client}[style]
     start = first_checkpoint(recipe(work), base_model(recipe(work)), Training(data="FER+")).model
@@ -92,7 +97,8 @@ def main(work: str, style: str) -> None:
     @client.train()
     def _(message: Message, context: Context) -> Message:
         weights: Weights = message.content.array_records["arrays"].to_torch_state_dict()
-        position, config = int(context.node_config["partition-id"]), message.content.config_records["config"]
+        position = int(context.node_config["partition-id" if HAS_RAY else "name"])
+        config = message.content.config_records["config"]
         weights, loss = local_work(work, weights, position, config)
         metrics = MetricRecord({"loss": loss, "num-examples": 1})
         return Message(RecordDict({"arrays": ArrayRecord(weights), "metrics": metrics}), reply_to=message)
@@ -104,12 +110,18 @@ def main(work: str, style: str) -> None:
             grid,
             ArrayRecord(start.weights if style == "ours" else Net(work).state_dict()),
             ROUNDS,
-            train_config=ConfigRecord({"info": start.info.model_dump_json()}),
+            train_config=ConfigRecord({"info": start.info.model_dump_json(), "device": device}),
             evaluate_fn=lambda number, arrays: moments.append(time.monotonic()),
         )
         report(moments, [float(str(each["loss"])) for each in result.train_metrics_clientapp.values()])
 
-    run_simulation(server, client, count, backend_config={"client_resources": {"num_cpus": 1, "num_gpus": 0}})
+    if HAS_RAY:
+        gpus = 0 if device == "cpu" else 1 / CLIENTS_A_GPU
+        run_simulation(
+            server, client, count, backend_config={"client_resources": {"num_cpus": 1, "num_gpus": gpus}}
+        )
+    else:
+        serve(server, client, Path(), [str(position) for position in range(count)], workers=1)
 
 
 if __name__ == "__main__":

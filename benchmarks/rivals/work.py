@@ -2,6 +2,7 @@
 
 import json
 from functools import cache
+from importlib.util import find_spec
 from itertools import pairwise
 
 import torch
@@ -15,7 +16,8 @@ from fewface.readers import read_faces
 from fewface.recipe import Partition, Recipe
 from fewface.simulations.partition import partition
 
-ROUNDS = 4
+ROUNDS = 6
+HAS_RAY = find_spec("ray") is not None
 STAGES = {
     "heavy": {"clients": 10, "steps": 10, "objectives": {"simclr": {"batch": 32}}},
     "light": {

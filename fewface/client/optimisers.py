@@ -15,7 +15,7 @@ MUON_SIDE = 24
 
 def build_optimiser(stage: Stage, parameters: list[Tensor]) -> optim.Optimizer:
     if stage.optimiser == "sgd":
-        return optim.SGD(parameters, stage.lr, weight_decay=stage.weight_decay)
+        return optim.SGD(parameters, stage.lr, weight_decay=stage.weight_decay, fused=True)
     if stage.optimiser == "muon":
         return Muon(parameters, stage.lr, stage.weight_decay)
     return optim.AdamW(parameters, stage.lr, weight_decay=stage.weight_decay, fused=True)

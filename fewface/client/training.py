@@ -15,7 +15,6 @@ from fewface.faces.container import Faces
 from fewface.messages import Task, Update
 from fewface.models.encoder import Features
 from fewface.models.file import ModelInfo, Weights
-from fewface.models.network import Network
 from fewface.objective import Batch, Client, Objective, build_objectives
 from fewface.policy import Floor
 from fewface.refusals import Refusal, Refused
@@ -101,7 +100,7 @@ def _take_steps(
         for name, batch in batches.items():
             if participant.floor and "images" in batch:
                 participant.floor.check_batch(name, len(batch["images"]))
-        features, shares = _encode(network, batches)
+        features, shares = _encode(bench.encode, batches)
         losses = [objective.loss(shares[name], batches[name]) for name, objective in objectives.items()]
         total = torch.stack(
             [o.settings.weight * loss for o, loss in zip(objectives.values(), losses, strict=True)]
@@ -124,10 +123,12 @@ def _draw(objectives: Objectives, generator: Generator, device: torch.device) ->
     }
 
 
-def _encode(network: Network, batches: dict[str, Batch]) -> tuple[Features, dict[str, Features]]:
+def _encode(
+    encode: Callable[[Tensor], Features], batches: dict[str, Batch]
+) -> tuple[Features, dict[str, Features]]:
     """One pass for all objectives, so that they share statistics. Returns all features, and each one's."""
     images = [batch["images"] for batch in batches.values() if "images" in batch]
-    features = network(torch.cat(images)) if images else Features(torch.empty(0), torch.empty(0))
+    features = encode(torch.cat(images)) if images else Features(torch.empty(0), torch.empty(0))
     counts = [len(batch.get("images", ())) for batch in batches.values()]
     parts = map(Features, features.maps.split(counts), features.embedding.split(counts))
     return features, dict(zip(batches, parts, strict=True))

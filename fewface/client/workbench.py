@@ -4,12 +4,15 @@ Building a network, or merely walking its modules, costs as much as a light clie
 """
 
 import threading
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
+from fewface.client.graphs import Replays, can_replay
 from fewface.hardware import has_fast_bfloat16
 from fewface.messages import Task
+from fewface.models.encoder import Features
 from fewface.models.file import Weights
 from fewface.models.network import Network, floating_state
 from fewface.objective import build_objectives
@@ -28,6 +31,8 @@ class Workbench:
             each for name, each in network.named_parameters() if stage.trains(name)
         ]
         network.requires_grad_(False)
+        replays = task.recipe.cuda_graphs and can_replay(network) and stage.trains("encoder")
+        self.encode: Callable[[Tensor], Features] = Replays(network) if replays else network
         self._training_modules = [
             module
             for name, module in network.named_modules()
@@ -59,7 +64,7 @@ class Workbench:
     def set_training(self, training: bool) -> None:
         """Switch the parts that the stage trains. All else stays frozen, its statistics too."""
         for module in self._training_modules:
-            module.training = training
+            vars(module)["training"] = training  # a module's own __setattr__ is slow
         for parameter in self.parameters:
             parameter.requires_grad_(training).grad = None
 

@@ -51,7 +51,8 @@ class Faces(Dataset):
     def select(self, rows: Rows) -> Self:
         """The faces at these positions, or under this mask."""
         index = rows.cpu().numpy() if isinstance(rows, Tensor) else rows
-        return type(self)(self.images[index], {name: values[index] for name, values in self.columns.items()})
+        images = torch.from_numpy(self.images.numpy()[index])  # torch would copy a pixel at a time
+        return type(self)(images, {name: values[index] for name, values in self.columns.items()})
 
     def labelled(self) -> Self:
         return self.select(self.text("label") != "")

@@ -1,6 +1,7 @@
 """The live model: an encoder, and the parts that a federation shares on top of it."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import TypeVar, cast
 
 import torch
@@ -42,7 +43,7 @@ class Network(nn.Module):
 
     def forward(self, images: Tensor) -> Features:
         """`images` are floats [N, C, S, S] in [0, 1]."""
-        with torch.autocast(images.device.type, torch.bfloat16, enabled=self.mixed_precision):
+        with torch.autocast(images.device.type, torch.bfloat16) if self.mixed_precision else nullcontext():
             maps, embedding = self.encoder(images)
         return Features(maps.float(), embedding.float())
 

@@ -10,13 +10,15 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
 import torch
 
 from fewface.errors import UserError
+
+# A whole update fits, so that a fork does not wait while it is read. Linux allows no more by default.
+PIPE_BYTES = 1 << 20
 
 
 def can_fork() -> bool:
@@ -26,53 +28,68 @@ def can_fork() -> bool:
 
 
 @contextmanager
-def forked(function: Callable[..., Any], forks: int) -> Iterator[Callable[..., Any]]:
-    """`function` for up to `forks` + 1 threads: one runs it here, and each other in a fork of its own."""
-    context = multiprocessing.get_context("fork")
-    unclaimed, processes, claimed = [function], [], threading.local()
+def forked(function: Callable[..., Any], count: int) -> Iterator[Callable[..., Any]]:
+    """`function` for up to `count` threads, each of which runs it in a fork of its own."""
+    forks: list[Fork] = []
+    claimed = threading.local()
+
+    def call(*arguments: Any) -> Any:
+        if not hasattr(claimed, "fork"):
+            claimed.fork = next(unclaimed)
+        return claimed.fork.ask(*arguments)
+
     try:
-        for _ in range(forks):
-            ours, theirs = context.Pipe()
-            processes.append(context.Process(target=_answer, args=(function, theirs, ours), daemon=True))
-            processes[-1].start()
-            theirs.close()
-            unclaimed.append(partial(_ask, ours))
-
-        def call(*arguments: Any) -> Any:
-            if not hasattr(claimed, "function"):
-                claimed.function = unclaimed.pop()
-            return claimed.function(*arguments)
-
+        forks.extend(Fork(function) for _ in range(count))
+        unclaimed = iter(forks)
         yield call
     finally:
-        for process in processes:
-            process.kill()
-            process.join()
+        for fork in forks:
+            fork.process.kill()
+            fork.process.join()
 
 
-def _ask(connection: Connection, *arguments: Any) -> Any:
-    try:
-        connection.send(arguments)
-        result = connection.recv()
-    except (EOFError, ConnectionError):
-        raise UserError(
-            "A worker was killed, most likely for lack of memory. Use fewer with --workers."
-        ) from None
-    if isinstance(result, Exception):
-        raise result
-    return result
+class Fork:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        import fcntl  # Windows has none, and never forks
 
+        context = multiprocessing.get_context("fork")
+        (questions, self._questions), (self._answers, answers) = context.Pipe(False), context.Pipe(False)
+        with suppress(PermissionError):  # a user may have only so many large pipes
+            fcntl.fcntl(answers, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+        self._arguments: dict[int, Any] = {}
+        self.process = context.Process(target=self._answer, args=(function, questions, answers), daemon=True)
+        self.process.start()
+        questions.close()
+        answers.close()
 
-def _answer(function: Callable[..., Any], connection: Connection, parents_end: Connection) -> None:
-    parents_end.close()  # so that this fork ends when its parent does, however that dies
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    sys.stderr = sys.__stderr__  # a progress bar's lock may have been held as we forked
-    with suppress(EOFError, ConnectionError):
-        while True:
-            arguments = connection.recv()
-            try:
-                result = function(*arguments)
-            except Exception as error:
-                error.add_note(f"In a worker: {traceback.format_exc()}")
-                result = error
-            connection.send(result)
+    def ask(self, *arguments: Any) -> Any:
+        """An argument that is the very object of the last call, as a round's task is, is not sent again."""
+        known = self._arguments
+        fresh = {at: each for at, each in enumerate(arguments) if at not in known or known[at] is not each}
+        known |= fresh
+        try:
+            self._questions.send(fresh)
+            result = self._answers.recv()
+        except (EOFError, OSError):
+            raise UserError(
+                "A worker was killed, most likely for lack of memory. Use fewer with --workers."
+            ) from None
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    def _answer(self, function: Callable[..., Any], questions: Connection, answers: Connection) -> None:
+        # So that this fork ends when its parent does, however that dies.
+        self._questions.close()
+        self._answers.close()
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        sys.stderr = sys.__stderr__  # a progress bar's lock may have been held as we forked
+        with suppress(EOFError, ConnectionError):
+            while True:
+                self._arguments |= questions.recv()
+                try:
+                    result = function(*self._arguments.values())
+                except Exception as error:
+                    error.add_note(f"In a worker: {traceback.format_exc()}")
+                    result = error
+                answers.send(result)

@@ -3,13 +3,14 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from pathlib import Path
 
 import torch
-from flwr.app import Context, Message, RecordDict
+from flwr.app import Context, Message, Metadata, RecordDict
+from flwr.app.message import make_message
 from flwr.proto.node_pb2 import NodeInfo
 from flwr.serverapp import Grid, ServerApp
 from flwr.supercore.run import Run
@@ -110,18 +111,24 @@ class LocalGrid(Grid):
 
 def run_locally(server: ServerApp, simulation: Simulation) -> None:
     client, workers = make_client_app(simulation.find_participant), simulation.workers
-    with torch_threads(1), forked(client, workers - 1) if can_fork() else nullcontext(client) as handler:
-        serve(server, handler, simulation, workers)
+    serve_with = partial(serve, server, folder=simulation.folder, names=simulation.names, workers=workers)
+
+    def answer(content: RecordDict, metadata: Metadata, context: Context) -> Message:
+        return client(make_message(metadata, content), context)
+
+    if workers == 1 or not can_fork():
+        serve_with(client)
+        return
+    with torch_threads(1), forked(answer, workers) as ask:
+        serve_with(lambda task, context: ask(task.content, task.metadata, context))
 
 
-def serve(server: ServerApp, client: Handler, simulation: Simulation, workers: int) -> None:
+def serve(server: ServerApp, client: Handler, folder: Path, names: Sequence[str], workers: int) -> None:
     TaskIdentity.run_id, TaskIdentity.node_id, TaskIdentity.task_id = RUN_ID, SERVER_NODE, 1
-    context = Context(
-        RUN_ID, SERVER_NODE, {}, RecordDict(), {"folder": str(simulation.folder), "live": False}
-    )
+    context = Context(RUN_ID, SERVER_NODE, {}, RecordDict(), {"folder": str(folder), "live": False})
     with torch_threads(1):
         pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))
         try:
-            server(LocalGrid(client, simulation.names, pool, ahead=2 * workers), context)
+            server(LocalGrid(client, names, pool, ahead=2 * workers), context)
         finally:
             pool.shutdown(cancel_futures=True)

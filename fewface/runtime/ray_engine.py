@@ -48,7 +48,7 @@ def run_on_ray(server: ServerApp, simulation: Simulation) -> None:
                 state.save(round_number, after)
             return reply
 
-        serve(server, on_an_actor, simulation, backend.num_workers)
+        serve(server, on_an_actor, simulation.folder, simulation.names, backend.num_workers)
 
 
 @contextmanager

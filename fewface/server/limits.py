@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import NamedTuple
 
-import torch
-
 from fewface.messages import Update
 from fewface.models.file import Weights
 from fewface.models.network import is_statistic
@@ -76,10 +74,9 @@ def _group(tensor: str) -> str:
 
 
 def _measure(update: Update) -> Sizes:
-    sizes = {FACES: update.faces}
-    for name, change in update.changes.items():
-        sizes[name] = torch.linalg.vector_norm(change).item()
-        sizes[_group(name)] = math.hypot(sizes.get(_group(name), 0), sizes[name])
+    sizes = {FACES: update.faces} | update.norms
+    for name, norm in update.norms.items():
+        sizes[_group(name)] = math.hypot(sizes.get(_group(name), 0), norm)
     return sizes
 
 

@@ -28,23 +28,24 @@ def read_update(reply: Message | None, model: Weights) -> Update:
         update = Update.from_content(reply.content)
     except Exception as error:  # bytes from outside can fail in any way
         raise Unusable("its reply could not be decoded") from error
-    _check_changes(update.changes, model)
+    _check_changes(update, model)
     _check_scalars(update)
     for name, change in update.changes.items():
         # No client measures a variance below zero. One that claimed to could cancel everyone else's.
         if name.endswith(".running_var"):
-            update.changes[name] = change.maximum(-model[name])
+            change.clamp_(min=-model[name])
     return update
 
 
-def _check_changes(changes: Weights, model: Weights) -> None:
-    for name, change in changes.items():
+def _check_changes(update: Update, model: Weights) -> None:
+    for name, change in update.changes.items():
         if name not in model:
             raise Unusable("its update has a tensor that this stage does not train")
         if change.shape != model[name].shape or change.dtype != torch.float32:
             raise Unusable(f"its update to {name} has the wrong shape or type")
-        # The norm also catches values that are finite but would overflow.
-        if not math.isfinite(torch.linalg.vector_norm(change)):
+    # The norm also catches values that are finite but would overflow.
+    for name, norm in update.norms.items():
+        if not math.isfinite(norm):
             raise Unusable(f"its update to {name} is not finite")
 
 

@@ -116,6 +116,8 @@ def simulate(
         clients = SimulatedClients(plan.recipe, plan.train, plan.clients, folder.path, hardware)
         busiest = min(len(plan.clients), max(stage.clients for stage in plan.recipe.stages))
         workers = min(workers or (count_cores() if hardware.type == "cpu" else 1), busiest)
+        if plan.recipe.cuda_graphs and hardware.type == "cuda":
+            workers = 1  # no other thread may use the GPU while a graph is captured
         simulation = Simulation(
             folder.path, list(plan.clients), clients, plan.recipe.plugins, hardware, workers
         )
