@@ -57,14 +57,20 @@ ROWS = {
     "no-prior": Row("without the rendered prior", changes=("start=null",)),
     "no-pseudo-labels": Row("without pseudo-labels", changes=(f"{PSEUDO}.weight=0",)),
     "no-contrast": Row("without their contrast", changes=(f"{PSEUDO}.contrast=0",)),
-    "no-client-shares": Row("without each client's shares", changes=everywhere("pseudo_labels", "adapt=0")),
+    "no-client-shares": Row(
+        "without each client's shares", changes=everywhere("pseudo_labels", "estimates=0")
+    ),
+    "no-align": Row("without `align`", changes=(f"{PSEUDO}.align=false",)),
+    "no-average": Row("without the averaged teacher", changes=("stages.together.teacher=null",)),
     "no-shares-stage": Row("without the `shares` stage", changes=("stages.shares.rounds=0",)),
     "no-gather": Row(
         "without `gather`", changes=(*everywhere("classifier", "gather=0"), f"{PSEUDO}.gather=0")
     ),
-    "no-episodes": Row("without episodes", changes=everywhere("prototypical", "weight=0")),
-    "no-warp": Row("without warp prediction", changes=everywhere("warp", "weight=0")),
-    "no-cap": Row("without the cap on a client's weight", changes=("aggregation.weight_cap=100",)),
+    "no-apart": Row(
+        "without `apart`", changes=(*everywhere("classifier", "apart=false"), f"{PSEUDO}.apart=false")
+    ),
+    "no-episodes": Row("without the `episodes` stage", changes=("stages.episodes.rounds=0",)),
+    "no-turns": Row("without turns", changes=("sampling=random",)),
     "no-momentum": Row("without server momentum", changes=("server.momentum=0",)),
 }
 SETTINGS = {
@@ -81,6 +87,12 @@ ROWS |= {
 }
 
 
+def quarter_of(recipe: str) -> str:
+    """The change that cuts a recipe's longest stage to a quarter."""
+    longest = max(load_recipe(recipe).stages, key=lambda stage: stage.rounds)
+    return f"stages.{longest.name}.rounds={longest.rounds // 4}"
+
+
 @cache
 def read(data: Path) -> Faces:
     return fewface.read_faces(data)
@@ -88,10 +100,7 @@ def read(data: Path) -> Faces:
 
 def measure(name: str, row: Row) -> Scores:
     faces = read(row.data)
-    stages = load_recipe(row.recipe).stages if row.quarter else []
-    shorter = [
-        f"stages.{stage.name}.rounds={max(stage.rounds // 4, min(stage.rounds, 8))}" for stage in stages
-    ]
+    shorter = [quarter_of(row.recipe)] if row.quarter else []
     changes = [*shorter, *row.labels, *row.changes, "evaluation={episodes: 2, checks: 0}"]
     if row.only_client is not None:
         alone = faces.text("client") == faces.names("client")[row.only_client]

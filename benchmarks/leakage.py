@@ -31,7 +31,7 @@ from fewface.simulations.simulate import plan_simulation, simulate
 
 BENCH, FLOOR, START = Bench("leakage"), Floor(), find_model("rendered")
 LINE_UP, SHOWN, CLIENT = 100, 8, "audited"
-SHORT = ["stages.labels.rounds=10", "stages.together.rounds=40"]
+SHORT = ["stages.labels.rounds=10", "stages.together.rounds=30"]
 DEVICE_NOISE = ["privacy={epsilon: 8, noise: device, updates: 1}"]
 
 

@@ -18,7 +18,7 @@ TRAIN = "train"
 
 @dataclass(frozen=True)
 class Task:
-    """One round's work. `teacher` holds the snapshot that the stage names, if it names one."""
+    """One round's work. `teacher` holds the weights of the one that the stage names, if any."""
 
     recipe: Recipe
     round: Round

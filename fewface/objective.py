@@ -31,10 +31,11 @@ class Client:
     # How far through its stage this round is, in [0, 1).
     progress: float
     load_teacher: Callable[[], Network]
+    steps: int = 1
 
     @cached_property
     def teacher(self) -> Network:
-        """Frozen: the global model as the round began, or the snapshot that the stage names."""
+        """Frozen: the global model as the round began, or the teacher that the stage names."""
         return self.load_teacher()
 
     @cached_property

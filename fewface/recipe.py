@@ -16,6 +16,7 @@ from fewface.settings import Settings
 
 MAX_ROUNDS = 100_000
 START = "start"  # the snapshot of the weights that a run began with
+AVERAGE = "average"  # the running average of a stage's global models
 
 
 def as_list(value: Any) -> Any:
@@ -59,6 +60,8 @@ class Stage(Settings):
     objectives: dict[str, dict[str, Any] | None] = Field(min_length=1)
     rounds: int = Field(ge=0, le=MAX_ROUNDS)
     clients: PositiveInt = 10
+    # With `turns`, every client is asked once before any is asked again.
+    sampling: Literal["random", "turns"] = "random"
     steps: int = Field(10, ge=1, le=1_000_000)
     optimiser: Literal["adamw", "sgd", "muon"] = "adamw"
     lr: PositiveFloat = 0.002
@@ -145,9 +148,11 @@ class Recipe(Settings):
             raise ValueError(f"two stages share a name ({', '.join(names)}). Rename one.")
         if self.rounds > MAX_ROUNDS:
             raise ValueError(f"{self.rounds:,} rounds is past the limit of {MAX_ROUNDS:,}. Use fewer.")
+        if reserved := [each.name for each in self.stages if each.snapshot and each.name in (START, AVERAGE)]:
+            raise ValueError(f"a stage with a snapshot cannot be called '{reserved[0]}'. Rename it.")
         snapshots = {START} | {stage.name for stage in self.stages if stage.snapshot}
         for stage in self.stages:
-            for source in (stage.teacher, stage.branch):
+            for source in (None if stage.teacher == AVERAGE else stage.teacher, stage.branch):
                 if source is not None and source not in snapshots:
                     raise unknown("snapshot (`start`, or a stage with `snapshot: true`)", source, snapshots)
             if stage.branch and not stage.snapshot:

@@ -14,6 +14,7 @@ from fewface.safeguards import Aggregation
 from fewface.server.aggregation import aggregate
 from fewface.server.folder import RunFolder
 from fewface.server.limits import WINDOW, Limits
+from fewface.server.rounds import sample_clients
 from fewface.simulations.faults import choose_faulty, flip_labels
 
 
@@ -129,15 +130,25 @@ def test_flowers_rules_are_chosen_by_name(tmp_path, capfd, rule, expected):
     assert "aggregate_train" not in "".join(capfd.readouterr())
 
 
-def test_a_teacher_can_be_the_starting_model(tmp_path):
+@pytest.mark.parametrize(("teacher", "expected"), [("start", [0, 1, 2]), ("average", [0, 0.8, 1.44])])
+def test_a_teacher_can_be_the_starting_model_or_a_running_average(tmp_path, teacher, expected):
     gaps = []
 
     def client(task):
         gaps.append((task.weights[VARIANCE] - task.teacher[VARIANCE]).mean().item())
         return moves(1, [VARIANCE])(task)
 
-    federate(tmp_path, toy_recipe(stage={"rounds": 3, "teacher": "start"}, size=16), {"a": client})
-    assert gaps == [0, 1, 2]
+    federate(tmp_path, toy_recipe(stage={"rounds": 3, "teacher": teacher}, size=16), {"a": client})
+    assert gaps == pytest.approx(expected)
+
+
+@given(st.integers(1, 12), st.integers(1, 12), st.integers(0, 99))
+def test_clients_that_take_turns_are_not_asked_again_while_a_round_of_others_waits(clients, count, seed):
+    names, turns = list(map(str, range(clients))), max(1, clients // count)
+    recipe = toy_recipe(stage={"rounds": 2 * turns, "clients": count, "sampling": "turns"})
+    rounds = [sample_clients(names, each, seed, 0) for each in recipe.schedule()]
+    for cycle in (rounds[:turns], rounds[turns:]):
+        assert len(set().union(*cycle)) == turns * min(count, clients)
 
 
 def test_flipped_labels_are_all_wrong_in_one_way():

@@ -19,6 +19,8 @@ from fewface.recipe import Round
 from fewface.seeds import seeded
 from fewface.selfsup.warp import MOVEMENTS, offsets
 from fewface.server.step import apply_changes
+from fewface.weak.classifier import simplex_near
+from fewface.weak.pseudo_labels import DOUBT, estimate_shares
 
 FACES = toy_faces(4)
 # Each class keeps its first face's label.
@@ -77,28 +79,70 @@ def test_oversampled_votes_draw_each_class_alike():
 
 
 def test_pseudo_labels_follow_the_teacher_and_contrast_each_face_with_the_others():
-    objective = ready_objective("pseudo_labels", FEW_LABELS, batch=6)
+    objective = ready_objective("pseudo_labels", FEW_LABELS, batch=6, strength=0)
+    objective.client.steps = 2
     assert objective.rows.tolist() == [row for row in range(20) if row % 4]
+    objective.draw(seeded("first"))
     batch, embedding, loss = one_step(objective)
     offset, terms = objective.shares.log(), []
-    for row, (face, key) in enumerate(zip(embedding, batch["keys"], strict=True)):
+    either_way = [
+        objective.client.teacher(each).embedding for each in (batch["images"], batch["images"].flip(3))
+    ]
+    assert (
+        torch.cdist(batch["keys"], torch.cat(either_way))
+        .argmin(0)
+        .view(2, 6)
+        .eq(torch.arange(6))
+        .any(0)
+        .all()
+    )
+    for row, (face, key) in enumerate(zip(embedding, batch["keys"][:6], strict=True)):
         answer = ((objective.client.teacher.output("classifier")(key) + offset) / 0.5).softmax(0).tolist()
         likeness = [cosine(face, each) / 0.2 for each in batch["keys"]]
         named = entropy((objective.classifier(face) + offset).tolist(), answer)
-        terms.append(named + 0.5 * entropy(likeness, torch.eye(6)[row].tolist()))
+        terms.append(named + 0.5 * entropy(likeness, torch.eye(12)[row].tolist()))
     assert loss == close(np.mean(terms))
 
 
 def test_a_client_finds_its_own_class_shares():
     unlabelled = FACES.select([0] * 6 + [4] * 2).without_labels(np.ones(8, dtype=bool))
-    objective = ready_objective("pseudo_labels", unlabelled, batch=8, adapt=0.5)
+    objective = ready_objective("pseudo_labels", unlabelled, batch=8)
     teacher = objective.client.teacher
     # A teacher that reads the bright band which gives a toy face its class.
     teacher.forward = lambda faces: Features(faces, F.pad(faces[:, 0, 4::9].mean(2), (0, 123)))
-    teacher.output("classifier").load_state_dict({"weight": 30 * torch.eye(5, 128), "bias": torch.zeros(5)})
-    for step in range(10):
-        objective.draw(seeded(step))
-    assert objective.shares.tolist() == pytest.approx([0.695, 0.245, 0.02, 0.02, 0.02], abs=0.01)
+    teacher.output("classifier").load_state_dict({"weight": 100 * torch.eye(5, 128), "bias": torch.zeros(5)})
+    objective.draw(seeded(0))
+    assert objective.shares.tolist() == pytest.approx([0.75, 0.25, 0, 0, 0], abs=0.01)
+    objective.rows = objective.rows[6:]  # a second estimate, from the other class alone, is averaged in
+    objective.draw(seeded(1))
+    assert objective.shares.tolist() == pytest.approx([0.375, 0.625, 0, 0, 0], abs=0.01)
+
+
+def test_shares_are_recovered_from_a_classifier_that_is_too_sure():
+    true = torch.tensor([0.6, 0.3, 0.1, 0])
+    labels = torch.multinomial(true, 4000, True, generator=seeded("labels"))
+    seen = 1.5 * F.one_hot(labels, 4) + torch.randn(4000, 4, generator=seeded("noise"))
+    # For Gaussian classes, 1.5 * seen are the exact logits.
+    found = estimate_shares(DOUBT * 1.5 * seen, torch.full([4], 0.25))
+    assert found.tolist() == pytest.approx(true.tolist(), abs=0.03)
+
+
+@given(st.integers(2, 30), st.integers(0, 100))
+def test_classes_set_apart_have_one_angle_between_them_and_keep_their_order(classes, seed):
+    rows = torch.randn(classes, 128, generator=seeded(seed))
+    corners = simplex_near(rows)
+    wanted = torch.full([classes, classes], -1 / (classes - 1)).fill_diagonal_(1)
+    assert torch.allclose(corners @ corners.T, wanted, atol=1e-4)
+    assert (rows @ corners.T).argmax(1).tolist() == list(range(classes))
+
+
+def test_mixed_votes_are_blended_as_their_faces_are():
+    faces = toy_faces(1, CLASSES[:2], votes_anger=[9, 0], votes_fear=[0, 9])
+    faces.images[0], faces.images[1] = 255, 51
+    batch = ready_objective("votes", faces, batch=40, mix=0.5, strength=0).draw(seeded(0))
+    anger = batch["labels"][:, 0]
+    assert torch.allclose(batch["images"].mean((1, 2, 3)), 0.2 + 0.8 * anger, atol=1e-4)
+    assert ((anger > 0.05) & (anger < 0.95)).any()
 
 
 def test_warp_predicts_the_difference_between_two_mixes():

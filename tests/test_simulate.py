@@ -18,7 +18,7 @@ from fewface.server.folder import RunFolder
 from fewface.simulations.simulate import plan_simulation
 
 QUICK = {"evaluation": {"episodes": 4, "checks": 0}, "classes": []}
-# Local parameters, server momentum and a change of stage: all that a resumed run has to carry over.
+# Local parameters, server momentum, a teacher and a change of stage: all that a resumed run carries over.
 TWO_STAGES = QUICK | {
     "stages": [
         {
@@ -26,7 +26,8 @@ TWO_STAGES = QUICK | {
             "rounds": 4,
             "clients": 3,
             "steps": 1,
-            "objectives": {"simclr": {"batch": 4}, other: {"batch": 4}},
+            "objectives": {"simclr": {"batch": 4}, "retain": {"batch": 4}, other: {"batch": 4}},
+            "teacher": "average",
             "server": {"momentum": 0.5},
         }
         for name, other in (("first", "warp"), ("second", "classifier"))

@@ -56,6 +56,7 @@ def _work(task: Task, participant: Participant) -> Update:
         device,
         progress=task.round.index / stage.rounds,
         load_teacher=lambda: Workbench.at("teacher", task, task.teacher or task.weights, device).network,
+        steps=stage.steps,
     )
     objectives = _begin(objectives, client, participant.floor)
     metrics = _take_steps(task, participant, bench, objectives)
@@ -113,7 +114,8 @@ def _take_steps(
         passes += len(features.embedding)
     means = (totals / stage.steps).tolist()
     metrics = {f"loss_{name}": mean for name, mean in zip(objectives, means, strict=True)}
-    return metrics | {"passes": passes} | ({"spread": _spread(features.embedding)} if passes else {})
+    spread = {"spread": _spread(features.embedding)} if features.embedding.requires_grad else {}
+    return metrics | {"passes": passes} | spread
 
 
 def _draw(objectives: Objectives, generator: Generator, device: torch.device) -> dict[str, Batch]:

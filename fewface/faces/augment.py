@@ -22,6 +22,11 @@ def augment(images: Tensor, generator: Generator, strength: float = 1.0, flip: b
     return erase(views, generator, min(strength - 0.5, 0.5)) if strength > 0.5 else views
 
 
+def mirror(images: Tensor, generator: Generator) -> Tensor:
+    """About half of the faces, left for right."""
+    return torch.where(uniform(generator, len(images), 1, 1, 1, like=images) < 0, images.flip(3), images)
+
+
 def framing(images: Tensor, generator: Generator, strength: float = 1.0, flip: bool = True) -> Tensor:
     """Where each pixel of a turned, zoomed and shifted view lies in the face: [N, S, S, (x, y)]."""
     count, _, size, _ = images.shape

@@ -12,7 +12,7 @@ from fewface.messages import Task
 from fewface.models.file import Weights
 from fewface.models.network import part_of
 from fewface.progress import note
-from fewface.recipe import Round
+from fewface.recipe import AVERAGE, Round
 from fewface.seeds import seeded
 from fewface.server.aggregation import aggregate
 from fewface.server.attendance import IDLE, Attendance
@@ -25,6 +25,7 @@ from fewface.server.step import apply_changes
 
 COLLAPSED_SPREAD = 0.02
 MAX_NAMED = 100
+NEWEST_IN_AVERAGE = 0.2
 
 # Sees each round before it is written, and may add to its record. It sees what a private run withholds, too.
 OnRound = Callable[[Record, Checkpoint], None]
@@ -63,6 +64,10 @@ def _begin(state: Checkpoint, round_: Round) -> Task:
         if stage.branch:
             own = snapshots.get(stage.name) or snapshots.get(stage.branch, state.model.weights)
             state.model = replace(state.model, weights=state.model.weights | own)
+    if stage.teacher == AVERAGE:
+        weights = state.model.weights
+        before = snapshots[AVERAGE] if round_.index else weights
+        snapshots[AVERAGE] = {name: before[name].lerp(weights[name], NEWEST_IN_AVERAGE) for name in weights}
     teacher = snapshots.get(stage.teacher or "") or snapshots.get(stage.branch or "")
     return Task(state.recipe, round_, state.model.info, state.model.weights, teacher)
 
@@ -113,8 +118,11 @@ def _advance(state: Checkpoint, changes: Weights, round_: Round) -> None:
 
 def sample_clients(names: list[str], round_: Round, seed: int, attempt: int) -> list[str]:
     """In a seeded order, so that no choice of names gets clients into a first round's window together."""
-    order = torch.randperm(len(names), generator=seeded(seed, round_.number, "sample", attempt))
-    return [names[position] for position in order[: round_.stage.clients].tolist()]
+    count = round_.stage.clients
+    # Clients too few to fill a round wait for the next shuffle.
+    turn = round_.index % max(1, len(names) // count) if round_.stage.sampling == "turns" else 0
+    order = torch.randperm(len(names), generator=seeded(seed, round_.number - turn, "sample", attempt))
+    return [names[position] for position in order[turn * count :][:count].tolist()]
 
 
 def _tell_of_absences(attendance: Attendance, round_: Round, told: dict[str, str]) -> None:

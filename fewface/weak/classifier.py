@@ -14,6 +14,13 @@ from fewface.models.encoder import Features
 from fewface.objective import Batch, Client, Objective
 
 
+def simplex_near(rows: Tensor) -> Tensor:
+    """Unit vectors with the same angle between any two, about the orthogonal ones nearest to `rows`."""
+    left, _, right = torch.linalg.svd(rows.cpu(), full_matrices=False)
+    orthogonal = left @ right
+    return F.normalize(orthogonal - orthogonal.mean(0)).to(rows.device)
+
+
 class Classifier(Objective):
     name = "classifier"
 
@@ -22,9 +29,15 @@ class Classifier(Objective):
         balance: NonNegativeFloat = 1.0
         # How hard faces are pulled toward their class's direction, which is what nearest prototype needs.
         gather: NonNegativeFloat = 0.0
+        # Makes those directions equally far apart, so that like classes do not crowd each other.
+        apart: bool = False
 
     def build(self) -> None:
         self.classifier = self.network.output("classifier", self.recipe.classes)
+
+    def begin(self, client: Client) -> bool:
+        self.corners = simplex_near(self.classifier.weight.detach()) if self.settings.apart else None
+        return super().begin(client)
 
     def prepare(self, client: Client) -> Tensor:
         counts = torch.bincount(client.labels[client.labelled], minlength=len(client.classes))
@@ -45,7 +58,7 @@ class Classifier(Objective):
         return loss
 
     def scatter(self, embedding: Tensor, labels: Tensor) -> Tensor:
-        """The mean cosine distance from each face to its class's row of the classifier."""
-        directions = F.normalize(self.classifier.weight.detach())
+        """The mean cosine distance from each face to its class's direction."""
+        directions = F.normalize(self.classifier.weight.detach()) if self.corners is None else self.corners
         targets = labels @ directions if labels.is_floating_point() else directions[labels]
         return 1 - F.cosine_similarity(embedding, targets).mean()

@@ -2,36 +2,49 @@ description: From the rendered prior, episodes and warp prediction, then pseudo-
 start: rendered
 aggregation: {weight_cap: 1}  # or the largest clients would pull the class shares their way
 stages:
-  - name: labels  # gives the teacher something to say
-    rounds: 20
+  - name: episodes
+    rounds: 10
     clients: 5
+    sampling: turns
     steps: 6
     decay: none
     weight_decay: 0.05
     objectives:
-      classifier: {batch: 16, gather: 2}
+      classifier: {batch: 16, gather: 2, apart: true}
       prototypical: {way: 5, shot: 1, query: 1, weight: 0.25}
       warp: {batch: 4, weight: 0.1, strength: 0.7}
     server: {momentum: 0.5}
-  - name: together
-    rounds: 270
+  - name: labels  # comes to rest on a balanced classifier, from which clients can tell their class shares
+    rounds: 28
     clients: 5
+    sampling: turns
     steps: 6
     weight_decay: 0.05
+    objectives:
+      classifier: {batch: 16, gather: 2, apart: true}
+    server: {momentum: 0.5}
+  - name: together
+    rounds: 256
+    clients: 5
+    sampling: turns
+    steps: 6
+    warmup: 0.08
+    weight_decay: 0.05
+    teacher: average
     snapshot: true
     objectives:
-      classifier: {batch: 16, gather: 2}
-      pseudo_labels: {batch: 64, gather: 2}
+      classifier: {batch: 16, gather: 4, apart: true}
+      pseudo_labels: {batch: 48, gather: 4, apart: true}
     server: {momentum: 0.5}
   - name: shares  # the classifier's bias learns which classes are common
-    rounds: 10
+    rounds: 6
+    clients: 20
     steps: 4
     optimiser: sgd
     lr: 0.5
-    decay: none
     weight_decay: 0
     train: [classifier.bias]
     teacher: together
     objectives:
-      pseudo_labels: {balance: 0.3, temperature: 1, strength: 0, contrast: 0}
+      pseudo_labels: {balance: 0.3, temperature: 1, strength: 0, contrast: 0, align: false}
     server: {momentum: 0.5}
