@@ -46,5 +46,5 @@ stages:
     train: [classifier.bias]
     teacher: together
     objectives:
-      pseudo_labels: {balance: 0.3, temperature: 1, strength: 0, contrast: 0, align: false}
+      pseudo_labels: {balance: 0, temperature: 1, strength: 0, contrast: 0, align: false}
     server: {momentum: 0.5}
