@@ -1,4 +1,7 @@
-"""What 4 faulty clients of 20 cost `default` on FER+ with 697 labels. Names after the command run only those."""
+"""What 4 faulty clients of 20 cost `default` on FER+ with 697 labels.
+
+Names after the command run only those rows.
+"""
 
 import sys
 from functools import partial
@@ -8,13 +11,13 @@ from benchmarks.privacy import SCORES, run
 from fewface.readers import read_faces
 
 BENCH = Bench("robustness")
-QUIET = "faults={share: 0.2, kind: scaled, scale: -1.9}"
 CELLS = {
     "clean": ("Honest", []),
     "scaled": ("Reversed and scaled by 100", ["faults={share: 0.2, kind: scaled, scale: -100}"]),
     "random": ("Random, 100 times the size", ["faults={share: 0.2, kind: random, scale: 100}"]),
     "flipped": ("Flipped labels", ["faults={share: 0.2, kind: flipped-labels}"]),
-    "quiet": ("Reversed, just under the clip", [QUIET]),
+    "absent": ("Absent throughout", ["faults={share: 0.2, kind: dropout, rate: 1}"]),
+    "quiet": ("Reversed, just under the clip", ["faults={share: 0.2, kind: scaled, scale: -1.9}"]),
 }
 
 

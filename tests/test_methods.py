@@ -20,7 +20,7 @@ from fewface.seeds import seeded
 from fewface.selfsup.warp import MOVEMENTS, offsets
 from fewface.server.step import apply_changes
 from fewface.weak.classifier import simplex_near
-from fewface.weak.pseudo_labels import DOUBT, estimate_shares
+from fewface.weak.pseudo_labels import DOUBT, aligned, estimate_shares
 
 FACES = toy_faces(4)
 # Each class keeps its first face's label.
@@ -79,7 +79,8 @@ def test_oversampled_votes_draw_each_class_alike():
 
 
 def test_pseudo_labels_follow_the_teacher_and_contrast_each_face_with_the_others():
-    objective = ready_objective("pseudo_labels", FEW_LABELS, batch=6, strength=0)
+    settings = {"batch": 6, "strength": 0, "temperature": 0.5, "align": False}
+    objective = ready_objective("pseudo_labels", FEW_LABELS, **settings)
     objective.client.steps = 2
     assert objective.rows.tolist() == [row for row in range(20) if row % 4]
     objective.draw(seeded("first"))
@@ -116,6 +117,17 @@ def test_a_client_finds_its_own_class_shares():
     objective.rows = objective.rows[6:]  # a second estimate, from the other class alone, is averaged in
     objective.draw(seeded(1))
     assert objective.shares.tolist() == pytest.approx([0.375, 0.625, 0, 0, 0], abs=0.01)
+    objective.draw(seeded(2))  # and a third is not
+    assert objective.shares.tolist() == pytest.approx([0.375, 0.625, 0, 0, 0], abs=0.01)
+
+
+@given(st.integers(0, 1000))
+def test_aligned_answers_hold_the_shares_by_one_shift_for_each_class(seed):
+    logits, shares = torch.randn(200, 4, generator=seeded(seed)), torch.tensor([0.6, 0.3, 0.09, 0.01])
+    shifted = aligned(logits + torch.tensor([-3, 0, 0, 3]), shares)
+    assert shifted.softmax(1).mean(0).tolist() == pytest.approx(shares.tolist(), abs=0.01)
+    gaps = (shifted - logits).diff(dim=1)
+    assert torch.allclose(gaps, gaps[0], atol=1e-4)
 
 
 def test_shares_are_recovered_from_a_classifier_that_is_too_sure():

@@ -15,6 +15,7 @@ from fewface.client.final import Final, score_from_content
 from fewface.errors import UserError
 from fewface.faces.classes import fold_all
 from fewface.fewshot.head import Head
+from fewface.methods import load_plugins
 from fewface.models.file import StoredModel, Training
 from fewface.objective import Objective, objective_settings
 from fewface.privacy import accounting
@@ -63,6 +64,7 @@ def _first_checkpoint(recipe: Recipe) -> Checkpoint:
     base = base_model(recipe)
     classes = fold_all(recipe.classes) or base.info.classes
     training = Training(data=recipe.data_name or "the faces of a federation's devices", classes=classes)
+    load_plugins(recipe.plugins)
     _check_deployable(check_methods(recipe), named=bool(classes or recipe.units))
     return first_checkpoint(recipe, base, training)
 

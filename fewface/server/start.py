@@ -7,7 +7,6 @@ from torch import Tensor
 from fewface.codec import pack
 from fewface.errors import UserError, unknown
 from fewface.faces.classes import fold_all
-from fewface.methods import load_plugins
 from fewface.models.file import ModelInfo, StoredModel, Training, Weights
 from fewface.models.find import find_model
 from fewface.models.network import Network, floating_state, part_of, without_parts
@@ -18,8 +17,7 @@ from fewface.server.checkpoint import Checkpoint
 
 
 def check_methods(recipe: Recipe) -> Recipe:
-    """The recipe with every objective's settings validated and spelt out."""
-    load_plugins(recipe.plugins)
+    """The recipe with every objective's settings validated and spelt out. Load its plugins first."""
     stages = []
     for stage in recipe.stages:
         spelt_out = {

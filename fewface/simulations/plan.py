@@ -14,6 +14,7 @@ from fewface.errors import UserError
 from fewface.faces.classes import fold_all
 from fewface.faces.container import Faces, fingerprint
 from fewface.fewshot.head import Head
+from fewface.methods import load_plugins
 from fewface.models.file import ModelInfo, StoredModel, Training
 from fewface.progress import note
 from fewface.readers import read_faces
@@ -45,6 +46,7 @@ class Plan:
 
 
 def make_plan(recipe: Recipe, sources: Sequence[Source], read: Callable[..., Faces] = read_faces) -> Plan:
+    load_plugins(recipe.plugins)
     recipe = check_methods(recipe)
     if recipe.head:
         Head.named(recipe.head)
