@@ -70,6 +70,9 @@ ROWS = {
         "without `apart`", changes=(*everywhere("classifier", "apart=false"), f"{PSEUDO}.apart=false")
     ),
     "no-episodes": Row("without the `episodes` stage", changes=("stages.episodes.rounds=0",)),
+    "no-prototypical": Row("without episodes", changes=everywhere("prototypical", "weight=0")),
+    "no-warp": Row("without warp prediction", changes=everywhere("warp", "weight=0")),
+    "no-cap": Row("without the cap on a client's weight", changes=("aggregation.weight_cap=100",)),
     "no-turns": Row("without turns", changes=("sampling=random",)),
     "no-momentum": Row("without server momentum", changes=("server.momentum=0",)),
 }
