@@ -6,15 +6,14 @@ from statistics import fmean, stdev
 from tempfile import TemporaryDirectory
 
 import fewface
-from benchmarks.harness import FERPLUS, SIX, Bench, Target, print_table
+from benchmarks.harness import FERPLUS, FIVE_SHOT_ON_SIX, Bench, Target, print_table
 
 SEEDS = range(5)
 SCORES, TRAFFIC = ("Accuracy", "5-shot"), ("bytes_down", "bytes_up")
 
 
 def measure(compress: bool, seed: int) -> dict[str, float]:
-    scoring = f"evaluation={{shot: 5, checks: 0, classes: [{', '.join(SIX)}]}}"
-    changes = ["rounds=60", f"transport.compress={compress}", scoring]
+    changes = ["rounds=60", f"transport.compress={compress}", FIVE_SHOT_ON_SIX]
     with TemporaryDirectory() as folder:
         run = fewface.simulate(
             "labels-only", FERPLUS, out=folder, label="label", seed=seed, overrides=changes

@@ -19,6 +19,7 @@ FERPLUS = DATA / "ferplus" / "faces.parquet"
 STILLS = DATA / "rendered" / "stills.parquet"
 CLIPS = DATA / "rendered" / "clips.parquet"
 SIX = ["neutral", "happiness", "surprise", "sadness", "anger", "fear"]
+FIVE_SHOT_ON_SIX = f"evaluation={{shot: 5, checks: 0, classes: [{', '.join(SIX)}]}}"
 
 
 @dataclass(frozen=True)

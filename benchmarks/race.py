@@ -7,18 +7,17 @@ import math
 from tempfile import TemporaryDirectory
 
 import fewface
-from benchmarks.harness import FERPLUS, SIX, Bench, Target, print_table
+from benchmarks.harness import FERPLUS, FIVE_SHOT_ON_SIX, SIX, Bench, Target, print_table
 from fewface.hardware import count_cores
 from fewface.server.folder import Record, RunFolder
 from fewface.simulations.cookbook import load_recipe
 
 SECONDS = 20 * 60
-SCORING = f"evaluation={{shot: 5, checks: 0, classes: [{', '.join(SIX)}]}}"
 
 
 def train(recipe: str, folder: str, *changes: str) -> list[Record]:
     fewface.simulate(
-        recipe, FERPLUS, out=folder, label="label_697", overrides=[SCORING, *changes], device="cpu"
+        recipe, FERPLUS, out=folder, label="label_697", overrides=[FIVE_SHOT_ON_SIX, *changes], device="cpu"
     )
     return RunFolder(folder).records()
 

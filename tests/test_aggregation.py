@@ -130,7 +130,9 @@ def test_flowers_rules_are_chosen_by_name(tmp_path, capfd, rule, expected):
     assert "aggregate_train" not in "".join(capfd.readouterr())
 
 
-@pytest.mark.parametrize(("teacher", "expected"), [("start", [0, 1, 2]), ("average", [0, 0.8, 1.44])])
+@pytest.mark.parametrize(
+    ("teacher", "expected"), [("start", [0, 1, 2]), ("average", pytest.approx([0, 0.8, 1.44]))]
+)
 def test_a_teacher_can_be_the_starting_model_or_a_running_average(tmp_path, teacher, expected):
     gaps = []
 
@@ -139,7 +141,7 @@ def test_a_teacher_can_be_the_starting_model_or_a_running_average(tmp_path, teac
         return moves(1, [VARIANCE])(task)
 
     federate(tmp_path, toy_recipe(stage={"rounds": 3, "teacher": teacher}, size=16), {"a": client})
-    assert gaps == pytest.approx(expected)
+    assert gaps == expected
 
 
 @given(st.integers(1, 12), st.integers(1, 12), st.integers(0, 99))

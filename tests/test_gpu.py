@@ -3,19 +3,16 @@
 import numpy as np
 import pytest
 import torch
-from toys import CLASSES, toy_faces, toy_recipe
+from toys import CLASSES, task_for, toy_faces, toy_recipe
 
 import fewface
 from fewface.client import training, workbench
 from fewface.client.state import LocalState
 from fewface.client.training import Participant, train
-from fewface.messages import Task
-from fewface.models.file import ModelInfo, Training
+from fewface.models.file import ModelInfo
 from fewface.models.network import Network
 from fewface.objective import Client, Objective, build_objectives
-from fewface.recipe import Round
 from fewface.seeds import seeded
-from fewface.server.start import base_model, first_checkpoint
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -63,13 +60,11 @@ def test_a_step_neither_waits_for_the_device_nor_leaves_a_tensor_behind(name):
     assert one_step(name, torch.device("meta")).is_meta
 
 
-def updates(tmp_path, device, clients=("a", "b"), **settings):
+def updates(tmp_path, device, **settings):
     objectives = {"classifier": {"batch": 8}, "simclr": {"batch": 4}}
-    recipe = toy_recipe(objectives, {"optimiser": "sgd", "lr": 0.01}, mixed_precision=False, **settings)
-    start = first_checkpoint(recipe, base_model(recipe), Training(data="toys"))
-    task = Task(start.recipe, Round(1, start.recipe.stages[0], 0), start.model.info, start.model.weights)
+    task = task_for(objectives, {"optimiser": "sgd", "lr": 0.01}, mixed_precision=False, **settings)
     participants = (
-        Participant(name, lambda _: FACES, LocalState(tmp_path / name), device) for name in clients
+        Participant(name, lambda _: FACES, LocalState(tmp_path / name), device) for name in ("a", "b")
     )
     return [train(task, participant).changes for participant in participants]
 

@@ -4,25 +4,16 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from toys import ready_objective, toy_faces, toy_recipe
+from toys import ready_objective, task_for, toy_faces
 
 from fewface.client.state import LocalState
 from fewface.client.training import Participant, train
 from fewface.codec import pack, unpack
 from fewface.messages import Task, Update, count_bytes
-from fewface.models.file import Training
 from fewface.models.network import is_statistic, part_of
-from fewface.recipe import Round
-from fewface.server.start import base_model, first_checkpoint
 
 FACES = toy_faces(4, path=["secret.png"])
 CLASSIFIER = {"classifier": {"batch": 8}}
-
-
-def task_for(objectives, stage=None, number=1, **settings):
-    recipe = toy_recipe(objectives, stage, **settings)
-    start = first_checkpoint(recipe, base_model(recipe), Training(data="toys"))
-    return Task(start.recipe, Round(number, start.recipe.stages[0], 0), start.model.info, start.model.weights)
 
 
 @pytest.fixture

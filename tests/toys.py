@@ -9,10 +9,12 @@ import torch
 from PIL import Image
 
 from fewface.faces.container import Faces
-from fewface.models.file import ModelInfo, StoredModel
+from fewface.messages import Task
+from fewface.models.file import ModelInfo, StoredModel, Training
 from fewface.models.network import Network
 from fewface.objective import Client, build_objectives
-from fewface.recipe import Recipe
+from fewface.recipe import Recipe, Round
+from fewface.server.start import base_model, first_checkpoint
 
 CLASSES = ["anger", "fear", "happiness", "neutral", "sadness"]
 
@@ -53,6 +55,12 @@ def toy_recipe(objectives=None, stage=None, **settings):
         "objectives": objectives or {"classifier": {"batch": 8}},
     }
     return Recipe.parse({"classes": CLASSES, "stages": [first | (stage or {})]} | settings, "toy recipe")
+
+
+def task_for(objectives, stage=None, number=1, **settings):
+    recipe = toy_recipe(objectives, stage, **settings)
+    start = first_checkpoint(recipe, base_model(recipe), Training(data="toys"))
+    return Task(start.recipe, Round(number, start.recipe.stages[0], 0), start.model.info, start.model.weights)
 
 
 def toy_model(classes=CLASSES, seed=0):
