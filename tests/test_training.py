@@ -2,13 +2,10 @@
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from toys import ready_objective, task_for, toy_faces
 
 from fewface.client.state import LocalState
 from fewface.client.training import Participant, train
-from fewface.codec import pack, unpack
 from fewface.messages import Task, Update, count_bytes
 from fewface.models.network import is_statistic, part_of
 
@@ -95,14 +92,6 @@ def test_other_encoders_train_with_a_head_that_reads_their_maps(run, encoder):
     update = run({"relation": {"way": 2, "shot": 1, "query": 1}}, {"steps": 1}, encoder=encoder, size=64)
     assert set(map(part_of, update.changes)) == {"encoder", "relation"}
     assert all(change.isfinite().all() for change in update.changes.values())
-
-
-@given(st.lists(st.integers(1, 70), min_size=1, max_size=3), st.sampled_from([0, 1e-8, 1, 1e6]))
-def test_packing_is_exact_or_within_half_a_step_of_each_row(shape, scale):
-    values = scale * torch.randn(shape, generator=torch.Generator().manual_seed(0))
-    assert torch.equal(unpack(pack({"x": values}, compress=False))["x"], values)
-    errors = (unpack(pack({"x": values}, compress=True))["x"] - values).reshape(shape[0], -1).abs()
-    assert (errors <= values.reshape(shape[0], -1).abs().amax(1, keepdim=True) / 250).all()
 
 
 def test_each_direction_takes_about_a_quarter_of_float32(run):

@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import safetensors
 from flwr.app import Message
 
 from fewface.documents import FORMAT
@@ -35,8 +34,8 @@ def describe(reply: Message, size: int) -> Entry:
     if reply.has_content():
         for record in reply.content.array_records.values():
             for array in record.values():
-                tensors = sorted(safetensors.deserialize(array.data), key=lambda each: each[0])
-                entry["tensors"] |= {name: tensor["shape"] for name, tensor in tensors}
+                index = json.loads(array.data.partition(b"\n")[0])  # the codec itself would load torch
+                entry["tensors"] |= {name: shape for name, _, shape in index["tensors"]}
         for scalars in (*reply.content.metric_records.values(), *reply.content.config_records.values()):
             entry["metrics"] |= scalars
     return entry

@@ -2,9 +2,9 @@
 
 import hashlib
 
+import safetensors.torch
 from torch import Tensor
 
-from fewface.codec import pack
 from fewface.errors import UserError, unknown
 from fewface.faces.classes import fold_all
 from fewface.models.file import ModelInfo, StoredModel, Training, Weights
@@ -77,10 +77,8 @@ def first_checkpoint(
     history = [*base.info.trained_on, training]
     info = network.info.model_copy(update={"outputs": outputs, "head": recipe.head, "trained_on": history})
     untrained = _new_parts(weights, base) | (stale - {"encoder"})
-    origin = {
-        "faces or labels": data,
-        "starting weights": hashlib.sha256(pack(base.weights, False)).hexdigest(),
-    }
+    stored = safetensors.torch.save({name: values.contiguous() for name, values in base.weights.items()})
+    origin = {"faces or labels": data, "starting weights": hashlib.sha256(stored).hexdigest()}
     start = Checkpoint(
         recipe, origin, StoredModel(info, weights, seen or base.seen), untrained=sorted(untrained)
     )
