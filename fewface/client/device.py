@@ -190,11 +190,6 @@ class Device:
         return round(100 * (logits.argmax(1).cpu() == labels[held_out]).float().mean().item(), 1)
 
 
-def warm_up() -> None:
-    """Torch's first optimiser takes seconds to import, which should count against no round."""
-    torch.optim.SGD([torch.zeros(1)])
-
-
 def describe_faces(faces: Faces) -> str:
     train = faces.split("train")
     labelled = int((train.text("label") != "").sum())

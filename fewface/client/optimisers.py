@@ -1,54 +1,88 @@
-"""The optimiser of a client's round. Each round starts a new one."""
+"""The optimiser of a client's round. Each round starts a new one.
+
+Torch's optimiser classes are not used, as the first costs every worker and device a second of imports.
+"""
 
 import math
 
 import torch
-from torch import Tensor, optim
+from torch import Tensor
+from torch.optim.adamw import adamw
 
 from fewface.hardware import has_fast_bfloat16
-from fewface.recipe import Stage
 
 MUON_MOMENTUM = 0.9
 # A matrix with fewer rows or columns is an output or a first layer, which AdamW suits better.
 MUON_SIDE = 24
 
-
-def build_optimiser(stage: Stage, parameters: list[Tensor]) -> optim.Optimizer:
-    if stage.optimiser == "sgd":
-        return optim.SGD(parameters, stage.lr, weight_decay=stage.weight_decay, fused=True)
-    if stage.optimiser == "muon":
-        return Muon(parameters, stage.lr, stage.weight_decay)
-    return optim.AdamW(parameters, stage.lr, weight_decay=stage.weight_decay, fused=True)
+# Each parameter's gradient.
+Gradients = dict[Tensor, Tensor]
 
 
-class Muon(optim.Optimizer):
+class Optimiser:
+    def __init__(self, parameters: list[Tensor], weight_decay: float) -> None:
+        self.parameters, self.weight_decay = parameters, weight_decay
+        self.state: dict[Tensor, list[Tensor]] = {}
+
+    @torch.no_grad()
+    def step(self, lr: float) -> None:
+        """Move the parameters that have a gradient, and clear it."""
+        gradients = {each: gradient for each in self.parameters if (gradient := each.grad) is not None}
+        if gradients:
+            self.move(gradients, lr)
+        for each in gradients:
+            each.grad = None
+
+    def move(self, gradients: Gradients, lr: float) -> None:
+        raise NotImplementedError
+
+
+class SGD(Optimiser):
+    def move(self, gradients: Gradients, lr: float) -> None:
+        torch._foreach_mul_(list(gradients), 1 - lr * self.weight_decay)
+        torch._foreach_add_(list(gradients), list(gradients.values()), alpha=-lr)
+
+
+class AdamW(Optimiser):
+    def move(self, gradients: Gradients, lr: float) -> None:
+        self.adam(gradients, lr, self.weight_decay, beta2=0.999)
+
+    def adam(self, gradients: Gradients, lr: float, weight_decay: float, beta2: float) -> None:
+        for each in gradients.keys() - self.state.keys():
+            self.state[each] = [torch.zeros_like(each), torch.zeros_like(each), each.new_zeros(())]
+        means, squares, steps = ([self.state[each][at] for each in gradients] for at in range(3))
+        adamw(
+            list(gradients), list(gradients.values()), means, squares, [], steps, fused=True, lr=lr,
+            weight_decay=weight_decay, beta1=0.9, beta2=beta2, eps=1e-8, amsgrad=False, maximize=False,
+        )  # fmt: skip
+
+
+class Muon(AdamW):
     """Muon (Jordan et al., 2024): a matrix moves along its momentum with all singular values made alike.
 
     It pays in long rounds. Torch's own takes neither convolutions nor the vectors, which go to Adam here.
     """
 
-    def __init__(self, parameters: list[Tensor], lr: float, weight_decay: float) -> None:
-        matrices = [each for each in parameters if min(len(each), each[0].numel()) >= MUON_SIDE]
-        others = [each for each in parameters if not any(each is matrix for matrix in matrices)]
-        super().__init__([{"params": matrices}], {"lr": lr, "weight_decay": weight_decay})
-        self.adam = optim.Adam([{"params": others}], lr, betas=(0.9, 0.99), fused=True)
-        self.param_groups += self.adam.param_groups
+    def move(self, gradients: Gradients, lr: float) -> None:
+        others = {}
+        for each, gradient in gradients.items():
+            if each.ndim > 1 and min(len(each), each[0].numel()) >= MUON_SIDE:
+                self._move_matrix(each, gradient.flatten(1), lr)
+            else:
+                others[each] = gradient
+        self.adam(others, lr, weight_decay=0, beta2=0.99)
 
-    @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
-        self.adam.step()
-        group = self.param_groups[0]
-        for matrix in group["params"]:
-            if matrix.grad is None:
-                continue
-            gradient = matrix.grad.flatten(1)
-            momentum = self.state[matrix].setdefault("momentum", torch.zeros_like(gradient))
-            momentum.mul_(MUON_MOMENTUM).add_(gradient)
-            direction = orthogonalise(gradient.add(momentum, alpha=MUON_MOMENTUM))
-            # This size makes a step as large as AdamW's, so that both take the same `lr`.
-            size = 0.2 * math.sqrt(max(gradient.shape))
-            matrix.mul_(1 - group["lr"] * group["weight_decay"])
-            matrix.sub_(direction.reshape(matrix.shape), alpha=group["lr"] * size)
+    def _move_matrix(self, matrix: Tensor, gradient: Tensor, lr: float) -> None:
+        [momentum] = self.state.setdefault(matrix, [torch.zeros_like(gradient)])
+        momentum.mul_(MUON_MOMENTUM).add_(gradient)
+        direction = orthogonalise(gradient.add(momentum, alpha=MUON_MOMENTUM))
+        # This size makes a step as large as AdamW's, so that both take the same `lr`.
+        size = 0.2 * math.sqrt(max(gradient.shape))
+        matrix.mul_(1 - lr * self.weight_decay)
+        matrix.sub_(direction.reshape(matrix.shape), alpha=lr * size)
+
+
+OPTIMISERS = {"sgd": SGD, "adamw": AdamW, "muon": Muon}
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:

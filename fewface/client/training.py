@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
-from torch import Generator, Tensor, nn
+from torch import Generator, Tensor
 
-from fewface.client.optimisers import build_optimiser
+from fewface.client.optimisers import OPTIMISERS
 from fewface.client.state import State
 from fewface.client.workbench import Workbench
 from fewface.faces.container import Faces
@@ -87,17 +87,13 @@ def _begin(objectives: Objectives, client: Client, floor: Floor | None) -> Objec
 def _take_steps(
     task: Task, participant: Participant, bench: Workbench, objectives: Objectives
 ) -> dict[str, float]:
-    stage, network = task.round.stage, bench.network
+    stage, device = task.round.stage, participant.device
     generator = seeded(task.recipe.seed, task.round.number, participant.name)
-    optimiser = build_optimiser(stage, _unfreeze(bench, objectives))
-    totals = torch.zeros(len(objectives), device=network.device)
+    optimiser = OPTIMISERS[stage.optimiser](_unfreeze(bench, objectives), stage.weight_decay)
+    totals = torch.zeros(len(objectives), device=device)
     passes = 0
     for step in range(stage.steps):
-        for group in optimiser.param_groups:
-            group["lr"] = group.setdefault("full_lr", group["lr"]) * task.round.pace(
-                (step + 0.5) / stage.steps
-            )
-        batches = _draw(objectives, generator, network.device)
+        batches = _draw(objectives, generator, device)
         for name, batch in batches.items():
             if participant.floor and "images" in batch:
                 participant.floor.check_batch(name, len(batch["images"]))
@@ -108,8 +104,7 @@ def _take_steps(
         )
         if total.requires_grad:
             total.sum().backward()
-            optimiser.step()
-            optimiser.zero_grad()
+            optimiser.step(stage.lr * task.round.pace((step + 0.5) / stage.steps))
         totals += torch.stack(losses).detach()
         passes += len(features.embedding)
     means = (totals / stage.steps).tolist()
@@ -144,7 +139,8 @@ def _spread(embedding: Tensor) -> float:
 def _unfreeze(bench: Workbench, objectives: Objectives) -> list[Tensor]:
     """Switch on the shared parts that the stage trains, and return their parameters with the local ones."""
     bench.set_training(True)
-    local = [each for each in nn.ModuleList(objectives.values()).parameters() if id(each) not in bench.shared]
+    owned = (each for objective in objectives.values() for each in objective.parameters())
+    local = [each for each in owned if id(each) not in bench.shared]
     if not bench.parameters and not local:
         raise Refused(Refusal.NOTHING_TO_LEARN)
     return bench.parameters + local

@@ -13,7 +13,7 @@ import psutil
 import torch
 
 from fewface import __version__
-from fewface.client.device import Device, describe_faces, warm_up
+from fewface.client.device import Device, describe_faces
 from fewface.client.policy import Policy
 from fewface.client.state import LocalState
 from fewface.client.store import Source
@@ -128,7 +128,6 @@ def _speed(policy: Policy, device: torch.device) -> str:
     task = Task(recipe, next(recipe.schedule()), info, Network(info).weights())
     noise = Faces(torch.randint(256, (64, 1, info.size, info.size), dtype=torch.uint8))
     with tempfile.TemporaryDirectory() as scratch, torch_threads(policy.threads):
-        warm_up()
         started = time.monotonic()
         train(task, Participant("trial", lambda info: noise, LocalState(Path(scratch)), device))
         seconds = time.monotonic() - started

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from fewface.client.device import Device, describe_faces, warm_up
+from fewface.client.device import Device, describe_faces
 from fewface.client.policy import Policy
 from fewface.client.store import Source, Store
 from fewface.hardware import choose_device
@@ -28,7 +28,6 @@ def main(pipe: Connection, name: str, store: str, source: Any, policy: Any, devi
         note(describe_faces(ours.survey()))
     if budget := ours.describe_budget():
         note(budget)
-    warm_up()
     allow_only(None)
     pipe.send_bytes(SIGNAL)
     while True:
