@@ -43,7 +43,7 @@ class Client:
         """Each face's position in `classes`, or UNLABELLED. On the CPU, like all row numbers."""
         return self.faces.codes("label", self.classes)
 
-    @property
+    @cached_property
     def labelled(self) -> Tensor:
         return torch.where(self.labels != UNLABELLED)[0]
 

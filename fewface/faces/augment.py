@@ -1,6 +1,7 @@
 """Random views of a batch of faces: each face gets its own change, and all are made in one pass."""
 
 import math
+from functools import cache
 
 import torch
 import torch.nn.functional as F
@@ -9,7 +10,7 @@ from torch import Generator, Tensor
 
 def uniform(generator: Generator, *shape: int, like: Tensor) -> Tensor:
     """Uniform in [-1, 1]. Drawn on the CPU, so that a seed means the same on every device."""
-    return (2 * torch.rand(shape, generator=generator) - 1).to(like.device, non_blocking=True)
+    return torch.empty(shape).uniform_(-1, 1, generator=generator).to(like.device, non_blocking=True)
 
 
 def augment(images: Tensor, generator: Generator, strength: float = 1.0, flip: bool = True) -> Tensor:
@@ -37,8 +38,7 @@ def framing(images: Tensor, generator: Generator, strength: float = 1.0, flip: b
     )
     cos, sin = angle.cos(), angle.sin()
     rows = [across * cos, -scale * sin, strength * 0.12 * x, across * sin, scale * cos, strength * 0.12 * y]
-    axis = (2 * torch.arange(size, device=images.device) + 1) / size - 1
-    points = torch.stack([axis.repeat(size), axis.repeat_interleave(size), axis.new_ones(size * size)])
+    points = _pixel_centres(size, images.device)
     # F.affine_grid gives the same, several times more slowly.
     return (torch.stack(rows, 1).view(2 * count, 3) @ points).view(count, 2, size, size).permute(0, 2, 3, 1)
 
@@ -52,13 +52,13 @@ def relight(images: Tensor, generator: Generator, strength: float = 1.0) -> Tens
     gamma, across, down = uniform(generator, 3, len(images), 1, 1, 1, like=images)
     ramp = torch.linspace(-1, 1, images.shape[-1], device=images.device) * strength * 0.25
     light = (1 + across * ramp) * (1 + down * ramp[:, None])
-    return (images.clamp(min=1e-3).log() * torch.exp(strength * 0.4 * gamma)).exp().mul(light).clamp(0, 1)
+    curved = images.clamp(min=1e-3).log_().mul_(torch.exp(strength * 0.4 * gamma)).exp_()
+    return (curved * light).clamp_(0, 1)
 
 
 def blur(images: Tensor, generator: Generator, strength: float = 1.0) -> Tensor:
     """Soften half of the faces, as a low resolution or a poor focus would."""
-    axis = torch.linspace(0, 48, images.shape[-1], device=images.device)
-    gaussian = (-0.5 * (axis[:, None] - axis) ** 2).clamp(min=-30).softmax(1)
+    gaussian = _gaussian(images.shape[-1], images.device)
     amount = (strength * uniform(generator, len(images), 1, 1, 1, like=images)).clamp(0, 1)
     return torch.lerp(images, gaussian @ images @ gaussian.T, amount)
 
@@ -70,3 +70,17 @@ def erase(images: Tensor, generator: Generator, share: float = 0.5) -> Tensor:
     columns = ((axis - x).abs() < 0.35 + 0.15 * width) & (chance < 2 * share - 1)
     rows = (axis[:, None] - y).abs() < 0.35 + 0.15 * height
     return torch.where(rows & columns, images.mean((1, 2, 3), keepdim=True), images)
+
+
+@cache
+def _pixel_centres(size: int, device: torch.device) -> Tensor:
+    """[(x, y, 1), S * S]"""
+    axis = (2 * torch.arange(size, device=device) + 1) / size - 1
+    return torch.stack([axis.repeat(size), axis.repeat_interleave(size), axis.new_ones(size * size)])
+
+
+@cache
+def _gaussian(size: int, device: torch.device) -> Tensor:
+    """[S, S]: blurs along one axis, by a pixel of a face of 48."""
+    axis = torch.linspace(0, 48, size, device=device)
+    return (-0.5 * (axis[:, None] - axis) ** 2).clamp(min=-30).softmax(1)

@@ -58,7 +58,9 @@ class Small(Encoder):
     def forward(self, images: Tensor) -> Features:
         standardised = F.layer_norm(images, images.shape[1:], eps=1e-4)
         maps = self.stages(self.stem(standardised).contiguous(memory_format=torch.channels_last))
-        return Features(maps, self.centre(self.project(maps.flatten(1)).float()))
+        # As `maps.flatten(1)`, but its gradient comes back channels last, which the layers below are fast in.
+        flat = maps.permute(0, 2, 3, 1).flatten(1).unflatten(1, (-1, self.channels)).mT.flatten(1)
+        return Features(maps, self.centre(self.project(flat).float()))
 
 
 class Medium(Small):

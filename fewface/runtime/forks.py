@@ -4,14 +4,15 @@ A fork shares its parent's faces and libraries, starts at once, and knows classe
 """
 
 import multiprocessing
+import os
+import pickle
 import signal
 import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 
@@ -19,6 +20,8 @@ from fewface.errors import UserError
 
 # A whole update fits, so that a fork does not wait while it is read. Linux allows no more by default.
 PIPE_BYTES = 1 << 20
+# What a pipe raises once its other end has died.
+BROKEN = (EOFError, OSError, pickle.UnpicklingError)
 
 
 def can_fork() -> bool:
@@ -44,8 +47,7 @@ def forked(function: Callable[..., Any], count: int) -> Iterator[Callable[..., A
         yield call
     finally:
         for fork in forks:
-            fork.process.kill()
-            fork.process.join()
+            fork.end()
 
 
 class Fork:
@@ -53,7 +55,7 @@ class Fork:
         import fcntl  # Windows has none, and never forks
 
         context = multiprocessing.get_context("fork")
-        (questions, self._questions), (self._answers, answers) = context.Pipe(False), context.Pipe(False)
+        (questions, self._questions), (self._answers, answers) = _pipe(), _pipe()
         with suppress(PermissionError):  # a user may have only so many large pipes
             fcntl.fcntl(answers, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
         self._arguments: dict[int, Any] = {}
@@ -68,9 +70,9 @@ class Fork:
         fresh = {at: each for at, each in enumerate(arguments) if at not in known or known[at] is not each}
         known |= fresh
         try:
-            self._questions.send(fresh)
-            result = self._answers.recv()
-        except (EOFError, OSError):
+            _send(fresh, self._questions)
+            result = pickle.load(self._answers)
+        except BROKEN:
             raise UserError(
                 "A worker was killed, most likely for lack of memory. Use fewer with --workers."
             ) from None
@@ -78,18 +80,38 @@ class Fork:
             raise result
         return result
 
-    def _answer(self, function: Callable[..., Any], questions: Connection, answers: Connection) -> None:
+    def end(self) -> None:
+        self.process.kill()
+        self.process.join()
+        self._close_pipes()
+
+    def _answer(self, function: Callable[..., Any], questions: BinaryIO, answers: BinaryIO) -> None:
         # So that this fork ends when its parent does, however that dies.
-        self._questions.close()
-        self._answers.close()
+        self._close_pipes()
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         sys.stderr = sys.__stderr__  # a progress bar's lock may have been held as we forked
-        with suppress(EOFError, ConnectionError):
+        with suppress(*BROKEN):
             while True:
-                self._arguments |= questions.recv()
+                self._arguments |= pickle.load(questions)
                 try:
                     result = function(*self._arguments.values())
                 except Exception as error:
                     error.add_note(f"In a worker: {traceback.format_exc()}")
                     result = error
-                answers.send(result)
+                _send(result, answers)
+
+    def _close_pipes(self) -> None:
+        self._answers.close()
+        with suppress(BrokenPipeError):
+            self._questions.close()
+
+
+def _pipe() -> tuple[BinaryIO, BinaryIO]:
+    """Plain files, since multiprocessing's connections copy a message three times more."""
+    reading, writing = os.pipe()
+    return os.fdopen(reading, "rb"), os.fdopen(writing, "wb")
+
+
+def _send(message: Any, pipe: BinaryIO) -> None:
+    pickle.dump(message, pipe)
+    pipe.flush()
