@@ -47,4 +47,4 @@ stages:
     teacher: together
     objectives:
       pseudo_labels: {balance: 0, temperature: 1, strength: 0, contrast: 0, align: false}
-    server: {momentum: 0.5}
+    server: {lr: 4, momentum: 0.5}  # a device's floor allows no higher rate of its own
