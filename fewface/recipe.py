@@ -114,6 +114,11 @@ class Round:
         decayed = (progress - stage.warmup) / (1 - stage.warmup)
         return (1 + math.cos(math.pi * decayed)) / 2 if stage.decay == "cosine" else 1.0
 
+    @property
+    def growth(self) -> float:
+        """How much further a client should move than in the round before. Early steps count the most."""
+        return self.pace(0.25) / self.pace(-0.75) if self.index else 1.0
+
 
 class Recipe(Settings):
     description: str = ""

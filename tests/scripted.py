@@ -18,7 +18,7 @@ VARIANCE = "encoder.centre.running_var"
 
 
 def head_recipe(rounds=1, clients=100, train="classifier", **settings):
-    stage = {"rounds": rounds, "clients": clients, "train": train}
+    stage = {"rounds": rounds, "clients": clients, "train": train, "decay": "none"}
     return toy_recipe(stage=stage, size=16, **{"transport": {"compress": False}} | settings)
 
 

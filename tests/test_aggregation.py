@@ -82,9 +82,47 @@ def test_one_round_of_attackers_alone_does_not_open_the_next(tmp_path):
             raise Refused(Refusal.TOO_SLOW)
         return moves(1)(task)
 
-    clients = dict.fromkeys("xyz", absent_in_round_two) | {"a": moves(-1e4)}
+    clients = dict.fromkeys("xyz", absent_in_round_two) | {"a": moves(-100)}
     moved, _ = federate(tmp_path, head_recipe(rounds=3), clients)
     assert mean_of(moved) == pytest.approx(1 - 2 + 1, abs=0.01)
+
+
+def second_round(first, second, growth=1.0):
+    """The mean, and who is named, when clients move by `second` after a round that moved by `first`."""
+    typical = {}
+    for sizes, each in ((first, 1.0), (second, growth)):
+        limits = Limits(Aggregation(), typical, each)
+        updates = ((size, Update({BIAS: torch.full((5,), float(size))}, 10, {})) for size in sizes)
+        mean, typical = aggregate(limits.apply(updates), Aggregation()), limits.next_typical()
+    return mean_of(mean), limits.clipped
+
+
+ALIKE = [0.98, 0.99, 1, 1.01, 1.02]
+
+
+@pytest.mark.parametrize("size", [-1.9, -3, -10])
+def test_where_clients_are_alike_an_update_near_the_clip_has_little_say(size):
+    mean, named = second_round(ALIKE, [1, 1, 1, 1, size])
+    assert mean > 0.95
+    assert named == [size]
+
+
+@pytest.mark.parametrize("first", [[0.5, 0.8, 1, 1.4, 1.9], [1, 1, 1]])
+def test_where_clients_differ_or_are_few_an_update_under_the_clip_counts_in_full(first):
+    assert second_round(first, [1, 1, 1, 1, 1.5]) == (pytest.approx(1.1), [])
+
+
+def test_the_limits_follow_the_learning_rate():
+    assert second_round(ALIKE, [3] * 5, growth=3) == (pytest.approx(3), [])
+    assert second_round(ALIKE, [0.5] * 4 + [-1], growth=0.5)[1] == [-1]
+
+
+def test_no_honest_client_is_doubted_while_the_rate_warms_up_and_decays(tmp_path):
+    recipe = toy_recipe(
+        stage={"rounds": 10, "steps": 4, "warmup": 0.3}, size=16, partition={"by": "iid", "clients": 5}
+    )
+    run = simulate(recipe, toy_faces(size=16), out=tmp_path, workers=1)
+    assert [record["clipped"] for record in RunFolder(run.path).records()] == [[]] * 10
 
 
 def test_the_whole_allowance_cannot_be_spent_on_one_small_tensor(tmp_path):

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain, islice
+from statistics import median
 from typing import NamedTuple
 
 from fewface.messages import Update
@@ -17,9 +18,14 @@ WINDOW = 16
 MAX_CHANGE = 4
 # Honest clients differ more in one tensor than in all of them together.
 TENSOR_SLACK = 1.5
-FACES, PARAMETERS, STATISTICS = "faces", "parameters", "statistics"
+# An update is in doubt once it is above the median by this many median deviations, and by a fifth.
+DEVIATIONS, LEAST_EXCESS = 6, 0.2
+# Fewer updates than this are too often alike by chance.
+FEWEST_TO_COMPARE = 5
+FACES, PARAMETERS, STATISTICS, DEVIATION = "faces", "parameters", "statistics", "deviation"
 
 # An update's count of faces, each tensor's norm, and the norms of all parameters and of all statistics.
+# The typical sizes also hold the share by which the median update's norm deviates from the median norm.
 Sizes = dict[str, float]
 
 
@@ -32,10 +38,11 @@ class Contribution(NamedTuple):
 
 
 class Limits:
-    """For one round. `typical` is empty in a stage's first."""
+    """For one round. `typical` is empty in a stage's first. Norms of parameters may grow by `growth`."""
 
-    def __init__(self, settings: Aggregation, typical: Sizes) -> None:
-        self.settings, self.typical = settings, typical
+    def __init__(self, settings: Aggregation, typical: Sizes, growth: float = 1.0) -> None:
+        self.settings = settings
+        self.typical = {key: size * (growth if _is_learned(key) else 1) for key, size in typical.items()}
         self.clipped: list[str] = []
         self._seen: list[Sizes] = []
 
@@ -51,17 +58,28 @@ class Limits:
             scales = {n: whole[_group(n)] * self._shrink(n, sizes[n], TENSOR_SLACK) for n in update.changes}
             faces = min(update.faces, self.settings.weight_cap * self.typical[FACES])
             self._seen.append(sizes)
-            if whole[PARAMETERS] < 1:
+            trust = self._trust(sizes.get(PARAMETERS, 0))
+            if min(trust, whole[PARAMETERS]) < 1:
                 self.clipped.append(client)
-            # An update that was ten times too large is also trusted a tenth as much.
-            yield Contribution(update.changes, scales, faces * whole[PARAMETERS])
+            yield Contribution(update.changes, scales, faces * trust)
 
     def next_typical(self) -> Sizes:
-        typical = self.typical.copy()
-        for key, size in _quantiles(self._seen, 0.5).items():
+        typical, medians = self.typical.copy(), _quantiles(self._seen, 0.5)
+        for key, size in medians.items():
             before = typical.get(key, size)
             typical[key] = min(max(size, before / MAX_CHANGE), before * MAX_CHANGE)
+        norms = [sizes[PARAMETERS] for sizes in self._seen if sizes.get(PARAMETERS)]
+        if len(norms) >= FEWEST_TO_COMPARE:
+            typical[DEVIATION] = median(abs(norm / medians[PARAMETERS] - 1) for norm in norms)
         return typical
+
+    def _trust(self, norm: float) -> float:
+        """Adam makes honest updates nearly one size, so a faulty one stands out long before the clip."""
+        if self.settings.clip is None:
+            return 1.0
+        usual = min(self.settings.clip - 1, DEVIATIONS * self.typical.get(DEVIATION, math.inf))
+        excess, allowed = norm / self.typical.get(PARAMETERS, math.inf) - 1, max(usual, LEAST_EXCESS)
+        return 1.0 if excess <= allowed else (allowed / excess) ** 2
 
     def _shrink(self, key: str, size: float, slack: float = 1.0) -> float:
         limit = (self.settings.clip or math.inf) * slack * self.typical.get(key, math.inf)
@@ -71,6 +89,10 @@ class Limits:
 def _group(tensor: str) -> str:
     """Statistics move much further than parameters do, so the two have their own norms."""
     return STATISTICS if is_statistic(tensor) else PARAMETERS
+
+
+def _is_learned(key: str) -> bool:
+    return key not in (FACES, STATISTICS, DEVIATION) and not is_statistic(key)
 
 
 def _measure(update: Update) -> Sizes:

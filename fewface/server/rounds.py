@@ -101,7 +101,7 @@ def _combine(
     exchange: Exchange, state: Checkpoint, task: Task, names: list[str]
 ) -> tuple[Weights, Attendance]:
     settings = task.recipe.aggregation
-    limits = Limits(settings, state.memory["typical"])
+    limits = Limits(settings, state.memory["typical"], task.round.growth)
     attendance = Attendance(clipped=limits.clipped)
     changes = aggregate(limits.apply(attendance.ask(exchange, names, task)), settings)
     state.memory["typical"] = limits.next_typical()
