@@ -25,6 +25,8 @@ CENTRAL = ("partition.by=central", "steps=20")
 SEEDS = (0, 1, 2)
 LOCAL_CLIENTS = (0, 7, 14)
 
+SCORES = {"5-shot": "5-shot", "accuracy": "Accuracy", "recall": "Mean recall"}
+
 Scores = dict[str, float]
 
 
@@ -101,7 +103,7 @@ def read(data: Path) -> Faces:
     return fewface.read_faces(data)
 
 
-def measure(name: str, row: Row) -> Scores:
+def measure(folder: Path, row: Row) -> Scores:
     faces = read(row.data)
     shorter = [quarter_of(row.recipe)] if row.quarter else []
     changes = [*shorter, *row.labels, *row.changes, "evaluation={episodes: 2, checks: 0}"]
@@ -109,7 +111,7 @@ def measure(name: str, row: Row) -> Scores:
         alone = faces.text("client") == faces.names("client")[row.only_client]
         changes.append(f"classes={','.join(faces.classes)}")
         faces = faces.select(alone | ~faces.in_split("train"))
-    run = fewface.simulate(row.recipe, faces, out=BENCH.folder / name, overrides=changes, workers=1)
+    run = fewface.simulate(row.recipe, faces, out=folder, overrides=changes, workers=1)
     # Copies of any client's training faces are left out, and the classes are the same, for every row.
     classes = SIX if row.data == FERPLUS else None
     [result] = fewface.evaluate(run, read(row.data), shot=5, classes=classes)
@@ -127,25 +129,35 @@ def summarise(runs: list[Scores], key: str) -> str:
     return f"{fmean(values):.1f}{spread}" if values else "-"
 
 
+def measure_rows(bench: Bench, rows: dict[str, Row]) -> dict[str, Scores]:
+    """First those that no other copy has taken, and then waits for the rest."""
+    cells = {name: partial(measure, bench.folder / name, row) for name, row in rows.items()}
+    bench.folder.mkdir(parents=True, exist_ok=True)
+    for name, cell in cells.items():
+        with suppress(Timeout), FileLock(bench.folder / f"{name}.taken", timeout=0):
+            bench.cell(name, cell)
+    return {name: bench.cell(name, cell) for name, cell in cells.items()}
+
+
+def by_title(rows: dict[str, Row], scores: dict[str, Scores]) -> dict[str, list[Scores]]:
+    lines: dict[str, list[Scores]] = {}
+    for name, row in rows.items():
+        lines.setdefault(row.title + " (¼)" * row.quarter, []).append(scores[name])
+    return lines
+
+
 def main(names: list[str]) -> None:
-    BENCH.folder.mkdir(parents=True, exist_ok=True)
-    for name in names or ROWS:
-        with suppress(Timeout), FileLock(BENCH.folder / f"{name}.taken", timeout=0):
-            BENCH.cell(name, partial(measure, name, ROWS[name]))
+    scores = measure_rows(BENCH, {name: ROWS[name] for name in names or ROWS})
     if names:
         return
-    scores = {name: BENCH.cell(name, partial(measure, name, row)) for name, row in ROWS.items()}
-    lines: dict[str, list[Scores]] = {}
-    for name, row in ROWS.items():
-        lines.setdefault(row.title + " (¼)" * row.quarter, []).append(scores[name])
+    lines = by_title(ROWS, scores)
     print_table(
-        ("Run", "Labels", "5-shot", "Accuracy", "Mean recall", "Face passes"),
+        ("Run", "Labels", *SCORES.values(), "Face passes"),
         [
-            (title, runs[0]["labels"], *(summarise(runs, key) for key in ("5-shot", "accuracy", "recall")),
-             f"{runs[0]['passes']:,}")
+            (title, runs[0]["labels"], *(summarise(runs, key) for key in SCORES), f"{runs[0]['passes']:,}")
             for title, runs in lines.items()
         ],
-    )  # fmt: skip
+    )
     mean = {key: float(np.mean([run[key] for run in lines["`default`"]])) for key in scores["default-0"]}
     baseline = max(scores[name]["5-shot"] for name in ("labels-only", "labels-only-quarter"))
     conclude(

@@ -28,10 +28,10 @@ def scores(results: list[dict[str, Any]]) -> list[float]:
     return [classifier["accuracy"], classifier["mean_recall"], *(result["accuracy"] for result in results)]
 
 
-def run(name: str, recipe: str, faces: Faces, overrides: list[str], bench: Bench) -> dict[str, Any]:
+def run(name: str, faces: Faces, overrides: list[str]) -> dict[str, Any]:
     scoring = [f"evaluation.classes={','.join(SIX)}", "evaluation.checks=0"]
     summary = simulate(
-        recipe, faces, out=bench.folder / name, overrides=overrides + scoring, workers=1
+        "private", faces, out=BENCH.folder / name, overrides=overrides + scoring, workers=1
     ).summary
     return {when: scores(summary[when]) for when in ("before", "after")} | {"privacy": summary.get("privacy")}
 
@@ -42,7 +42,7 @@ def main() -> None:
     for clients, partition in FEDERATIONS.items():
         for epsilon in EPSILONS:
             name, overrides = f"{clients}-{epsilon}", [*partition, f"privacy.epsilon={epsilon}"]
-            cell = BENCH.cell(name, partial(run, name, "private", faces, overrides, BENCH))
+            cell = BENCH.cell(name, partial(run, name, faces, overrides))
             gain = np.subtract(cell["after"], cell["before"])
             if cell["privacy"] is None:
                 full_gain = gain

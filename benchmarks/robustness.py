@@ -1,44 +1,76 @@
-"""What 4 faulty clients of 20 cost `default` on FER+ with 697 labels.
+"""What 4 faulty clients of 20 cost `default` on FER+ with 697 labels, and what the other rules do about them.
 
-Names after the command run only those rows.
+Several copies may run at once, and share the work. Names after the command run only those rows.
 """
 
 import sys
-from functools import partial
+from statistics import fmean
 
-from benchmarks.harness import FERPLUS, Bench, Target, conclude, print_table
-from benchmarks.privacy import SCORES, run
-from fewface.readers import read_faces
+from benchmarks import accuracy
+from benchmarks.accuracy import SCORES, SEEDS, Row, by_title, measure_rows, summarise
+from benchmarks.harness import Bench, Target, conclude, print_table
 
 BENCH = Bench("robustness")
-CELLS = {
-    "clean": ("Honest", []),
-    "scaled": ("Reversed and scaled by 100", ["faults={share: 0.2, kind: scaled, scale: -100}"]),
-    "random": ("Random, 100 times the size", ["faults={share: 0.2, kind: random, scale: 100}"]),
-    "flipped": ("Flipped labels", ["faults={share: 0.2, kind: flipped-labels}"]),
-    "absent": ("Absent throughout", ["faults={share: 0.2, kind: dropout, rate: 1}"]),
-    "quiet": ("Reversed, just under the clip", ["faults={share: 0.2, kind: scaled, scale: -1.9}"]),
+FAULTS = {
+    "absent": ("Absent throughout", "kind: dropout, rate: 1"),
+    "scaled": ("Reversed and scaled by 100", "scale: -100"),
+    "random": ("Random, 100 times the size", "kind: random, scale: 100"),
+    "flipped": ("Flipped labels", "kind: flipped-labels"),
+    **{f"by-{size}": (f"Reversed and scaled by {size}", f"scale: -{size}") for size in (10, 2, 1.5, 1)},
+}
+AT_FULL_LENGTH = ("absent", "scaled", "random", "flipped")
+RULES = ("median", "trimmed-mean", "krum", "multi-krum")
+
+
+def faulty(fault: str, *changes: str, quarter: bool = True) -> Row:
+    title, settings = FAULTS[fault]
+    return Row(title, changes=(f"faults={{share: 0.2, {settings}}}", *changes), quarter=quarter)
+
+
+def under(rule: str, row: Row) -> Row:
+    return Row(f"{row.title}, `{rule}`", changes=(*row.changes, f"aggregation.rule={rule}"))
+
+
+ROWS = {
+    **{f"{name}-{s}": faulty(name, f"seed={s}", quarter=False) for name in AT_FULL_LENGTH for s in SEEDS},
+    **{name: faulty(name) for name in FAULTS if name not in ("scaled", "random")},
+    **{
+        f"{rule}-{name}": under(rule, row)
+        for rule in RULES
+        for name, row in {
+            "honest": Row("Honest"),
+            "by-1": faulty("by-1"),
+            "flipped": faulty("flipped"),
+        }.items()
+    },
+}
+# The accuracy benchmark's own runs, which are measured once for both.
+HONEST = {
+    name: Row("Honest", changes=row.changes, quarter=row.quarter)
+    for name, row in accuracy.ROWS.items()
+    if row.title == "`default`"
 }
 
 
 def main(names: list[str]) -> None:
-    faces = read_faces(FERPLUS, label="label_697")
-    cells = {
-        name: BENCH.cell(name, partial(run, name, "default", faces, CELLS[name][1], BENCH))
-        for name in names or CELLS
-    }
-    print_table(
-        ("The 4 clients", *SCORES), [[CELLS[name][0], *cell["after"]] for name, cell in cells.items()]
-    )
+    scores = measure_rows(BENCH, {name: ROWS[name] for name in names or ROWS})
     if names:
         return
+    lines = by_title(HONEST | ROWS, measure_rows(accuracy.BENCH, HONEST) | scores)
+    print_table(
+        ("The 4 clients", *SCORES.values()),
+        [(title, *(summarise(runs, key) for key in SCORES)) for title, runs in lines.items()],
+    )
+    means = {title: {key: fmean(run[key] for run in runs) for key in SCORES} for title, runs in lines.items()}
     conclude(
         [
-            Target(f"{score}: points lost to {name} updates", clean - faulty, at_most=3)
-            for name in ("scaled", "random")
-            for score, clean, faulty in zip(
-                SCORES, cells["clean"]["after"], cells[name]["after"], strict=True
+            Target(
+                f"{score}: points lost to {name} updates",
+                means["Honest"][key] - means[FAULTS[name][0]][key],
+                at_most=3,
             )
+            for name in ("scaled", "random")
+            for key, score in SCORES.items()
         ]
     )
 
