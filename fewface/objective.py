@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -32,6 +32,8 @@ class Client:
     progress: float
     load_teacher: Callable[[], Network]
     steps: int = 1
+    # The parameters that have taken a step in this round.
+    moved: set[Tensor] = field(default_factory=set)
 
     @cached_property
     def teacher(self) -> Network:

@@ -34,8 +34,6 @@ FACES = toy_faces(
 ).without_labels(np.arange(40) % 8 == 7)
 BUILT_IN = [name for name in Objective.choices() if Objective.named(name).__module__.startswith("fewface.")]
 
-READ_EACH_STEP = {"annotators", "fedprox"}  # as docs/speed.md says
-
 
 def one_step(name, device):
     recipe = toy_recipe({name: {}, "classifier": {}, "units": {}}, units=["AU01", "AU12"])
@@ -46,7 +44,9 @@ def one_step(name, device):
         build_objectives(recipe.stages[0], network, recipe)
         network.stored = network.weights()
     objective = build_objectives(recipe.stages[0], student.train(), recipe)[name]
-    assert objective.begin(Client(FACES, CLASSES, device, 0.5, lambda: teacher))
+    assert objective.begin(
+        Client(FACES, CLASSES, device, 0.5, lambda: teacher, moved=set(student.parameters()))
+    )
     batches = training._draw({name: objective}, seeded(0), device)
     features = training._encode(student, batches)[1][name]
     loss = objective.loss(features, batches[name])
@@ -54,7 +54,7 @@ def one_step(name, device):
     return loss
 
 
-@pytest.mark.parametrize("name", sorted(set(BUILT_IN) - READ_EACH_STEP))
+@pytest.mark.parametrize("name", BUILT_IN)
 def test_a_step_neither_waits_for_the_device_nor_leaves_a_tensor_behind(name):
     """A tensor on `meta` has no values to read, and mixes with no tensor on the CPU."""
     assert one_step(name, torch.device("meta")).is_meta

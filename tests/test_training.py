@@ -74,10 +74,15 @@ def test_fedprox_at_zero_is_fedavg_and_otherwise_holds_the_client_back(run):
     assert distance(run(CLASSIFIER | {"fedprox": {"weight": 10}}, stage)) < distance(plain) / 2
 
 
+def test_fedprox_leaves_alone_a_part_that_the_client_has_no_labels_for(run):
+    update = run(CLASSIFIER | {"affect": {}, "fedprox": {}}, {"steps": 3})
+    assert set(map(part_of, update.changes)) == {"encoder", "classifier"}
+
+
 def test_the_gradient_of_fedprox_is_the_distance_from_the_global_model():
     objective = ready_objective("fedprox", FACES)
     network = objective.network
-    network.load({name: values.clone() for name, values in network.weights().items()})
+    objective.client.moved |= set(network.parameters())
     for step in (1, 2):
         with torch.no_grad():
             for parameter in network.parameters():

@@ -25,13 +25,14 @@ class Optimiser:
         self.state: dict[Tensor, list[Tensor]] = {}
 
     @torch.no_grad()
-    def step(self, lr: float) -> None:
-        """Move the parameters that have a gradient, and clear it."""
+    def step(self, lr: float) -> set[Tensor]:
+        """Move the parameters that have a gradient, clear it, and return them."""
         gradients = {each: gradient for each in self.parameters if (gradient := each.grad) is not None}
         if gradients:
             self.move(gradients, lr)
         for each in gradients:
             each.grad = None
+        return set(gradients)
 
     def move(self, gradients: Gradients, lr: float) -> None:
         raise NotImplementedError

@@ -59,7 +59,7 @@ def _work(task: Task, participant: Participant) -> Update:
         steps=stage.steps,
     )
     objectives = _begin(objectives, client, participant.floor)
-    metrics = _take_steps(task, participant, bench, objectives)
+    metrics = _take_steps(task, participant, client, bench, objectives)
     if local:
         participant.state.save(task.round.number, remembered | local)
     faces_used = len(torch.cat([objective.rows for objective in objectives.values()]).unique())
@@ -85,7 +85,7 @@ def _begin(objectives: Objectives, client: Client, floor: Floor | None) -> Objec
 
 
 def _take_steps(
-    task: Task, participant: Participant, bench: Workbench, objectives: Objectives
+    task: Task, participant: Participant, client: Client, bench: Workbench, objectives: Objectives
 ) -> dict[str, float]:
     stage, device = task.round.stage, participant.device
     generator = seeded(task.recipe.seed, task.round.number, participant.name)
@@ -104,7 +104,7 @@ def _take_steps(
         )
         if total.requires_grad:
             total.sum().backward()
-            optimiser.step(stage.lr * task.round.pace((step + 0.5) / stage.steps))
+            client.moved |= optimiser.step(stage.lr * task.round.pace((step + 0.5) / stage.steps))
         totals += torch.stack(losses).detach()
         passes += len(features.embedding)
     means = (totals / stage.steps).tolist()

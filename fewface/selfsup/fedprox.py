@@ -7,16 +7,18 @@ import torch
 from torch import Tensor
 
 from fewface.models.encoder import Features
-from fewface.objective import Batch, Objective
+from fewface.objective import Batch, Client, Objective
 
 
 class FedProx(Objective):
     name = "fedprox"
     draws_faces = False
 
+    def begin(self, client: Client) -> bool:
+        self.start = {each: each.detach().clone() for each in self.network.parameters()}
+        return super().begin(client)
+
     def loss(self, features: Features, batch: Batch) -> Tensor:
-        start = self.network.stored
-        gaps = [each - start[name].to(each.device) for name, each in self.network.named_parameters()]
         # A part that has not moved stays out of the graph, or weight decay would start on it.
-        moved = (gap.square().sum() for gap in gaps if gap.any())
-        return sum(moved, torch.zeros((), device=self.network.device)) / 2
+        gaps = (each - start for each, start in self.start.items() if each in self.client.moved)
+        return sum((gap.square().sum() for gap in gaps), torch.zeros((), device=self.client.device)) / 2

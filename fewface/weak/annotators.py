@@ -31,14 +31,14 @@ class Annotators(Classifier):
         neighbours: NonNegativeFloat = 0.3
 
     def prepare(self, client: Client) -> Tensor:
-        self.judgements = Judgements(client.faces, client.classes)
+        self.judgements = Judgements(client.faces, client.classes, client.device)
         self.truth = self.judgements.consensus()
-        self.log_shares = (self.truth.sum(0) + 0.1).log().to(client.device)
+        self.log_shares = (self.truth.sum(0) + 0.1).log()
         return self.judgements.rows
 
     def draw(self, generator: Generator) -> Batch:
         rows = self.sample(generator)
-        faces = torch.searchsorted(self.judgements.rows, rows)
+        faces = torch.searchsorted(self.judgements.rows, rows).to(self.client.device, non_blocking=True)
         evidence = self.judgements.evidence(self.judgements.skill(self.truth))[faces]
         views = augment(self.client.pixels(rows), generator, self.settings.strength)
         return {"images": views, "faces": faces, "evidence": evidence}
@@ -46,6 +46,6 @@ class Annotators(Classifier):
     def loss(self, features: Features, batch: Batch) -> Tensor:
         prior = self.classifier(features.embedding).detach() + self.settings.balance * self.log_shares
         truth = (prior + batch["evidence"]).softmax(1)
-        self.truth[batch["faces"].cpu()] = truth.cpu()
+        self.truth[batch["faces"]] = truth
         apart = neighbour_loss(features.embedding, truth)
         return super().loss(features, {"labels": truth}) + self.settings.neighbours * apart

@@ -29,25 +29,25 @@ class Skill(NamedTuple):
 
     def confusion(self) -> Tensor:
         """P(said | true), [annotators, true, said]. Misses go to each class as its false alarms do."""
-        alarms = (1 - self.specificity)[:, None] * (1 - torch.eye(self.specificity.shape[1]))
-        return self.sensitivity.diag_embed() + (1 - self.sensitivity)[..., None] * F.normalize(
-            alarms, 1, dim=2
-        )
+        wrong = 1 - torch.ones_like(self.specificity).diag_embed()
+        misses = F.normalize((1 - self.specificity)[:, None] * wrong, 1, dim=2)
+        return self.sensitivity.diag_embed() + (1 - self.sensitivity)[..., None] * misses
 
 
 class Judgements:
     """A table with a row for each judgement. Rows with the same pixels are of one face."""
 
-    def __init__(self, faces: Faces, classes: list[str]) -> None:
+    def __init__(self, faces: Faces, classes: list[str], device: torch.device | str = "cpu") -> None:
         said = faces.codes("label", classes)
         rows = torch.where(said != UNLABELLED)[0]
         judged = faces.select(rows)
-        self.way, self.said = len(classes), said[rows]
+        self.way, self.said = len(classes), said[rows].to(device)
         self.annotators = sorted(set(judged.text("annotator")))
-        self.by = judged.codes("annotator", self.annotators)
-        self.of = groups_of(judged.fingerprints())
+        self.by = judged.codes("annotator", self.annotators).to(device)
+        of = groups_of(judged.fingerprints())
+        self.of = of.to(device)
         # The first row of each face.
-        self.rows = rows[np.unique(self.of.numpy(), return_index=True)[1]]
+        self.rows = rows[np.unique(of.numpy(), return_index=True)[1]]
 
     def shares(self) -> Tensor:
         """Each face's share of votes for each class, [faces, classes]."""
@@ -55,7 +55,7 @@ class Judgements:
 
     def skill(self, truth: Tensor) -> Skill:
         """The M-step. A class that an annotator has seldom met takes after their other classes."""
-        table = torch.zeros(len(self.annotators) * self.way, self.way)
+        table = truth.new_zeros(len(self.annotators) * self.way, self.way)
         table = table.index_add(0, self.by * self.way + self.said, truth[self.of]).view(
             -1, self.way, self.way
         )
@@ -77,7 +77,7 @@ class Judgements:
         return truth
 
     def _by_face(self, values: Tensor) -> Tensor:
-        return torch.zeros(len(self.rows), self.way).index_add(0, self.of, values)
+        return values.new_zeros(len(self.rows), self.way).index_add(0, self.of, values)
 
 
 def _rate(hits: Tensor, tries: Tensor, prior: Tensor | float) -> Tensor:
