@@ -5,6 +5,7 @@ import shlex
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 from statistics import fmean, median
@@ -24,6 +25,8 @@ from fewface.server.folder import RunFolder
 
 Rounds = dict[str, list[float]]
 
+# A machine's speed drifts, so the simulators take turns, and each one's middle trial counts.
+TRIALS = 3
 FLOWER = "Flower" if HAS_RAY else "Flower on fewface's local grid,"
 # For each round: the rival's name, its module and style, and how many times as fast fewface should be.
 RIVALS = {
@@ -77,6 +80,10 @@ def pace(rounds: Rounds) -> float:
     return median(rounds["seconds"][1:])
 
 
+def middle(trials: list[Rounds]) -> Rounds:
+    return sorted(trials, key=pace)[len(trials) // 2]
+
+
 def compare(title: str, own: Rounds, others: list[tuple[str, Rounds, float]]) -> list[Target]:
     """Each of `others` has a name, its rounds, and how many times as fast fewface should be."""
     rows, targets = [["fewface", f"{pace(own):.3g}", "", _learning(own)]], []
@@ -95,15 +102,17 @@ def compare(title: str, own: Rounds, others: list[tuple[str, Rounds, float]]) ->
 def check_rounds(bench: Bench) -> list[Target]:
     targets = []
     for work, rivals in RIVALS.items():
-        own, others = bench.cell(f"{work}-fewface", partial(ours, work, "cpu")), []
-        for name, library, style, wanted in rivals:
-            try:
-                other = bench.cell(f"{work}-{library}-{style}", partial(rival, library, work, style, "cpu"))
-            except PeersMissing as reason:
-                note(f"Skipped {name}: {reason}")
-            else:
-                others.append((name, other, wanted))
-        targets += compare(f"The {work} round", own, others)
+        own, theirs = [], defaultdict[tuple[str, float], list[Rounds]](list)
+        for trial in range(TRIALS):
+            own.append(bench.cell(f"{work}-fewface-{trial}", partial(ours, work, "cpu")))
+            for name, library, style, wanted in rivals:
+                measure = partial(rival, library, work, style, "cpu")
+                try:
+                    theirs[name, wanted] += [bench.cell(f"{work}-{library}-{style}-{trial}", measure)]
+                except PeersMissing as reason:
+                    note(f"Skipped {name}: {reason}")
+        others = [(name, middle(trials), wanted) for (name, wanted), trials in theirs.items() if trials]
+        targets += compare(f"The {work} round", middle(own), others)
     return targets
 
 
