@@ -1,6 +1,7 @@
 """Reports, dry runs, the published systems' recipes, and the docs' example of one's own method."""
 
 import csv
+import html
 import json
 import re
 import shutil
@@ -103,6 +104,15 @@ def test_the_page_works_offline_and_shows_faces_only_if_asked(cli, runs, data, t
         page.goto((tmp_path / "faces.html").as_uri())
         assert page.locator("image").count() == 24 + 16
     assert all(url.startswith(("file:", "data:")) for url in requests)
+
+
+def test_the_page_names_faulty_clients_and_those_that_were_clipped(runs, data, tmp_path):
+    recipe = toy_recipe(classes=[], faults={"share": 0.5}, evaluation={"episodes": 2, "checks": 0})
+    run = fewface.simulate(recipe, data, out=tmp_path, workers=1)
+    [name], page = map(html.escape, run.summary["faulty"]), (run.path / "report.html").read_text()
+    assert f"1 of the clients faulty (scaled): {name}." in page
+    assert f"counted for less: {name} (2 of 2)." in page
+    assert "faulty" not in (runs / "=held" / "report.html").read_text()
 
 
 def test_an_unfinished_run_has_a_page_but_no_table(cli, runs, tmp_path):

@@ -146,6 +146,8 @@ def _gather(link: SuperLink, wait: float, wanted: Callable[[str], bool], patient
 def _note_round(board: StatusBoard, record: Record) -> None:
     for name in record["trained"]:
         board.set(name, rounds=board.status.of(name).rounds + 1, sat_out=None)
+    for name in record["clipped"]:
+        board.set(name, clipped=board.status.of(name).clipped + 1)
     for name, reason in record["sat_out"].items():
         board.set(name, sat_out=reason)
     board.set_run(round=record["round"])

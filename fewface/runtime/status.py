@@ -20,6 +20,8 @@ SECONDS_BETWEEN_SIGHTINGS = 10
 class Standing(Settings):
     last_seen: float | None = None
     rounds: int = 0
+    # Those of its rounds in which its update was far larger than the others'.
+    clipped: int = 0
     # From the last task's delivery to its answer.
     seconds: float | None = None
     # In the server's own words. Cleared when the device next trains.
@@ -98,18 +100,19 @@ def render(summary: dict[str, Any]) -> str:
         lines.append(f"Run {summary['run']}: {summary['round']} of {summary['rounds']} rounds done.")
     if not summary["devices"]:
         return "\n".join([*lines, "No device is invited yet. Use `fewface server invite`."])
-    rows = [("name", "last seen", "rounds", "seconds", "accuracy", "why it sat out")]
+    rows = [("name", "last seen", "rounds", "clipped", "seconds", "accuracy", "why it sat out")]
     rows += [_row(**device) for device in summary["devices"]]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join([*lines, "", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)])
 
 
-def _row(name: str, revoked: bool, **values: Any) -> tuple[str, str, str, str, str, str]:
+def _row(name: str, revoked: bool, **values: Any) -> tuple[str, ...]:
     device = Standing(**values)
     return (
         name,
         f"{timedelta(seconds=round(time.time() - device.last_seen))} ago" if device.last_seen else "never",
         str(device.rounds),
+        str(device.clipped),
         "-" if device.seconds is None else f"{device.seconds:.1f}",
         "-" if device.accuracy is None else f"{device.accuracy:.1f}%",
         "revoked" if revoked else device.sat_out or "",

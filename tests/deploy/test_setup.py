@@ -9,6 +9,10 @@ import pytest
 
 from benchmarks.deployment import free_port
 from fewface.runtime.invite import Invite
+from fewface.runtime.serve import _note_round
+from fewface.runtime.server_folder import ServerFolder
+from fewface.runtime.status import StatusBoard
+from fewface.server.attendance import Attendance
 
 
 @pytest.fixture
@@ -16,6 +20,16 @@ def server(cli, tmp_path):
     assert cli("server", "init", tmp_path / "server", "--host", "localhost", "--port", free_port()).code == 0
     assert cli("server", "invite", tmp_path / "server", "ada", "--out", tmp_path / "ada.invite").code == 0
     return tmp_path / "server"
+
+
+def test_status_counts_the_updates_that_were_too_large(server, cli):
+    board = StatusBoard(ServerFolder(server))
+    with board.published():
+        for number, clipped in enumerate([["ada"], [], ["ada"]], 1):
+            _note_round(
+                board, Attendance(["ada"], clipped=clipped).record() | {"round": number, "seconds": 1}
+            )
+    assert cli("server", "status", server).out.splitlines()[-1].split()[:4] == ["ada", "never", "3", "2"]
 
 
 def assert_refused(outcome, words):

@@ -1,7 +1,7 @@
 """The report's page: one HTML file with no scripts, which asks nothing of the network."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from operator import itemgetter
 from pathlib import Path
@@ -16,6 +16,7 @@ from fewface.simulations.report.tables import TEXT_COLUMNS, tabulate
 from fewface.simulations.results import episodic, protocol_line, protocol_name, setting, size_in_bytes, task
 from fewface.weak.scores import measures_table
 
+MOST_NAMED = 10
 MOST_CLIENTS = 100
 PALETTE = ("#2a6fdb", "#e8710a", "#1e9e6a", "#d6336c", "#8456d6", "#b58a00", "#0aa5c2", "#7a7f87")
 
@@ -79,7 +80,25 @@ def _details(experiment: Experiment, faces: str | Path | None) -> dict[str, Any]
         "largest": max((client["faces"] for client in partition.values()), default=0),
         "classes": plots.class_order(run),
         "sat_out": absences.most_common(5),
+        "bad_clients": list(_bad_clients(run)),
     }
+
+
+def _bad_clients(run: RunFiles) -> Iterator[str]:
+    if faulty := run.summary.get("faulty"):
+        kind = run.recipe["faults"]["kind"]
+        yield f"The simulation made {len(faulty):,} of the clients faulty ({kind}): {_some(faulty)}."
+    trained, clipped = (
+        Counter(name for record in run.records for name in record[key]) for key in ("trained", "clipped")
+    )
+    if clipped:
+        counts = [f"{name} ({count:,} of {trained[name]:,})" for name, count in clipped.most_common()]
+        yield f"Updates that were too large, and counted for less: {_some(counts)}."
+
+
+def _some(names: list[str]) -> str:
+    rest = len(names) - MOST_NAMED
+    return ", ".join(names[:MOST_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def _facts(run: RunFiles) -> dict[str, str]:
