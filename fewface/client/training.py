@@ -1,6 +1,5 @@
 """One round of local work. This one loop serves every objective."""
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ import torch.nn.functional as F
 from torch import Generator, Tensor
 
 from fewface.client.optimisers import OPTIMISERS
+from fewface.client.screening import with_enough_faces, without_odd_labels
 from fewface.client.state import State
 from fewface.client.workbench import Workbench
 from fewface.faces.container import Faces
@@ -50,15 +50,16 @@ def _work(task: Task, participant: Participant) -> Update:
     remembered = participant.state.before(task.round.number) if local else {}
     _restore(local, remembered)
 
+    faces, floor = participant.load_faces(task.info), participant.floor
     client = Client(
-        participant.load_faces(task.info),
+        without_odd_labels(faces, task.recipe.classes, floor) if floor else faces,
         task.recipe.classes,
         device,
         progress=task.round.index / stage.rounds,
         load_teacher=lambda: Workbench.at("teacher", task, task.teacher or task.weights, device).network,
         steps=stage.steps,
     )
-    objectives = _begin(objectives, client, participant.floor)
+    objectives = _begin(objectives, client, floor)
     metrics = _take_steps(task, participant, client, bench, objectives)
     if local:
         participant.state.save(task.round.number, remembered | local)
@@ -69,19 +70,9 @@ def _work(task: Task, participant: Participant) -> Update:
 def _begin(objectives: Objectives, client: Client, floor: Floor | None) -> Objectives:
     """The objectives that this client has the faces for."""
     ready = {name: objective for name, objective in objectives.items() if objective.begin(client)}
-    drawing = [name for name, objective in ready.items() if objective.draws_faces]
-    if not drawing:
+    if not any(objective.draws_faces for objective in ready.values()):
         raise Refused(Refusal.NOTHING_TO_LEARN)
-    if floor is None:
-        return ready
-    prints = client.faces.fingerprints()
-    short = [name for name in drawing if len(set(prints[ready[name].rows.numpy()])) < floor.faces]
-    detail = f"Fewer than {floor.faces} distinct faces (floor.faces) suit: {', '.join(short)}."
-    if short == drawing:
-        raise Refused(Refusal.TOO_FEW_FACES, detail)
-    if short:
-        logging.getLogger(__name__).info("%s The other objectives train.", detail)
-    return {name: objective for name, objective in ready.items() if name not in short}
+    return with_enough_faces(ready, client.faces, floor) if floor else ready
 
 
 def _take_steps(

@@ -121,6 +121,21 @@ def test_a_few_faces_cannot_be_singled_out_by_class(make_device):
     assert reply.error.code == Refusal.TOO_FEW_FACES
 
 
+@pytest.mark.parametrize(
+    ("many", "few", "used"), [(9, 1, 9), (9, 4, 9), (6, 3, 9), (20, 7, 20), (20, 8, 28), (9, 0, 9)]
+)
+def test_a_few_faces_among_many_of_another_class_keep_their_labels_back(make_device, many, few, used):
+    faces = toy_faces(20).select([*range(many), *range(20, 20 + few)])
+    assert faces_used(make_device(faces).answer(task())) == used
+
+
+def test_neither_copies_nor_classes_that_the_recipe_leaves_out_hide_a_lone_face(make_device):
+    faces = toy_faces(10).select([*range(10), *[10] * 9, *range(20, 50)])
+    assert (
+        faces_used(make_device(faces).answer(task(recipe={"classes": [*CLASSES[:2], "c", "d", "e"]}))) == 10
+    )
+
+
 def test_copies_of_one_face_count_once(make_device):
     assert make_device(toy_faces(4).select([0] * 40)).answer(task()).error.code == Refusal.TOO_FEW_FACES
 
