@@ -31,6 +31,7 @@ from fewface.simulations.simulate import plan_simulation, simulate
 
 BENCH, FLOOR, START = Bench("leakage"), Floor(), find_model("rendered")
 LINE_UP, SHOWN, CLIENT = 100, 8, "audited"
+LABELS = ["stages.episodes.rounds=0"]
 SHORT = ["stages.labels.rounds=10", "stages.together.rounds=30"]
 DEVICE_NOISE = ["privacy={epsilon: 8, noise: device, updates: 1}"]
 
@@ -44,13 +45,17 @@ def bare_round(steps: int, batch: int, lr: float = 0.01) -> list[str]:
 
 @dataclass(frozen=True)
 class Case:
-    """`clients` updates of `faces` faces each, from the first round of `default` with these overrides."""
+    """`clients` updates of `faces` faces each, from the first round of `default` with these overrides.
+
+    With `odd`, that many faces are of one class and the rest of another, and only those few are scored.
+    """
 
     title: str
     overrides: list[str]
     faces: int
     clients: int
     iterations: int
+    odd: int = 0
 
 
 CASES = {
@@ -62,11 +67,21 @@ CASES = {
         1,
         300,
     ),
-    "default": Case("`default`, on the fewest faces allowed", [], FLOOR.faces, 1, 120),
+    "default": Case("`default`, on the fewest faces allowed", [], FLOOR.faces, 3, 120),
+    "labels": Case("Its `labels` stage", LABELS, FLOOR.faces, 3, 120),
+    "lone": Case("The same, 1 face among 7 of another class: not allowed", LABELS, 8, 8, 120, odd=1),
+    "odd": Case("The same, 3 among 6: the most uneven allowed", LABELS, 9, 8, 120, odd=3),
     "noise": Case("The control, with epsilon 8 on the device", bare_round(1, 2) + DEVICE_NOISE, 1, 8, 100),
 }
+BY_HEART = [
+    *bare_round(10, 32, 0.002),
+    "optimiser=adamw",
+    "rounds=30",
+    "clients=5",
+    "freeze_statistics=false",
+]
 MODELS = {
-    "control": ("Control: one step on all faces", bare_round(1, 35)),
+    "control": ("Control: no augmentation, learned by heart", BY_HEART),
     "default": ("`default`, shortened", SHORT),
     "noise": ("The same, with epsilon 8", [*SHORT, "privacy.epsilon=8"]),
 }
@@ -79,6 +94,11 @@ def people(audited: bool) -> Faces:
         (faces.in_split("train") != audited) & np.isin(faces.text("label"), START.info.classes)
     )
     return Faces(faces.images, {name: faces.columns[name] for name in ("label", "subject")})
+
+
+@cache
+def prior() -> Prior:
+    return Prior(people(False))
 
 
 @cache
@@ -98,16 +118,35 @@ def update_of(task: Task, faces: Faces) -> Weights:
 def victims(case: Case) -> Tensor:
     """Rows of the audited faces: [clients, faces]. Each is of any of the people."""
     order = torch.randperm(len(people(True)), generator=seeded("victims"))
-    return order[: case.clients * case.faces].view(case.clients, case.faces)
+    if not case.odd:
+        return order[: case.clients * case.faces].view(case.clients, case.faces)
+    labels, clients = people(True).codes("label", START.info.classes), []
+    firsts, rest = order[: case.clients], order[case.clients :]
+    for turn, first in enumerate(firsts):
+        same, other = (rest[labels[rest] == (labels[first] + n) % len(START.info.classes)] for n in (0, 1))
+        start = turn * case.faces
+        clients.append(
+            torch.cat([first[None], same[start:][: case.odd - 1], other[start:][: case.faces - case.odd]])
+        )
+    return torch.stack(clients)
 
 
-def rebuild_all(name: str) -> list[object]:
-    task, prior, rebuilt = first_task(name), Prior(people(False)), []
-    for rows in victims(CASES[name]):
-        faces = people(True).select(rows)
-        replay = Replay(task, CLIENT, faces, update_of(task, faces))
-        rebuilt.append(rebuild(replay, prior, CASES[name].iterations))
-    return (255 * torch.cat(rebuilt)).round().byte().tolist()
+def rebuild_client(name: str, rows: Tensor) -> list[object]:
+    task, faces = first_task(name), people(True).select(rows)
+    replay = Replay(task, CLIENT, faces, update_of(task, faces))
+    return (255 * rebuild(replay, prior(), CASES[name].iterations)).round().byte().tolist()
+
+
+def rebuild_all(name: str) -> tuple[Tensor, Tensor]:
+    """The rebuilt faces that are scored, and the rows of the true ones."""
+    clients, odd = victims(CASES[name]), CASES[name].odd
+    rebuilt = [
+        BENCH.cell(f"rebuilt-{name}-{number}", partial(rebuild_client, name, rows))
+        for number, rows in enumerate(clients)
+    ]
+    if odd:  # each client's first face comes first, since those are the faces that the picture shows
+        return torch.tensor(rebuilt).transpose(0, 1)[:odd].flatten(0, 1), clients.T[:odd].flatten()
+    return torch.tensor(rebuilt).flatten(0, 1), clients.flatten()
 
 
 def detail(images: Tensor) -> Tensor:
@@ -185,9 +224,9 @@ def main() -> None:
     torch.set_num_threads(1)
     table, picked, pictures = [], {}, [people(True).images[victims(CASES["control"]).flatten()]]
     for name, case in CASES.items():
-        rebuilt = torch.tensor(BENCH.cell(f"rebuilt-{name}", partial(rebuild_all, name)))
-        ranks = line_up(rebuilt, victims(case).flatten())
-        told = BENCH.cell(f"update-{name}", partial(membership_from_update, name))
+        rebuilt, rows = rebuild_all(name)
+        ranks = line_up(rebuilt, rows)
+        told = "" if case.odd else BENCH.cell(f"update-{name}", partial(membership_from_update, name))
         picked[name] = 100 * (ranks == 1).float().mean().item()
         table.append(
             (case.title, case.faces, f"{int((ranks == 1).sum())} of {len(ranks)}", int(ranks.median()), told)
@@ -201,8 +240,11 @@ def main() -> None:
     conclude(
         [
             Target("Faces picked out from the control, %", picked["control"], at_least=50),
-            Target("Faces picked out from `default`, %", picked["default"], at_most=12.5),
-            Target("Faces picked out under noise, %", picked["noise"], at_most=12.5),
+            *(
+                Target(f"Faces picked out, %. {CASES[name].title}", picked[name], at_most=12.5)
+                for name in ("default", "labels", "odd", "noise")
+            ),
+            Target("Membership from the control's model, %", told["control"], at_least=60),
             Target("Membership from a private model, %", told["noise"], at_most=55),
         ]
     )
