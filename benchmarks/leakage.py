@@ -68,6 +68,7 @@ CASES = {
         300,
     ),
     "default": Case("`default`, on the fewest faces allowed", [], FLOOR.faces, 3, 120),
+    "more": Case("The same, on twice as many", [], 2 * FLOOR.faces, 3, 120),
     "labels": Case("Its `labels` stage", LABELS, FLOOR.faces, 3, 120),
     "lone": Case("The same, 1 face among 7 of another class: not allowed", LABELS, 8, 8, 120, odd=1),
     "odd": Case("The same, 3 among 6: the most uneven allowed", LABELS, 9, 8, 120, odd=3),
