@@ -100,8 +100,8 @@ def render(summary: dict[str, Any]) -> str:
         lines.append(f"Run {summary['run']}: {summary['round']} of {summary['rounds']} rounds done.")
     if not summary["devices"]:
         return "\n".join([*lines, "No device is invited yet. Use `fewface server invite`."])
-    rows = [("name", "last seen", "rounds", "clipped", "seconds", "accuracy", "why it sat out")]
-    rows += [_row(**device) for device in summary["devices"]]
+    header = ("name", "last seen", "rounds", "clipped", "seconds", "accuracy", "why it sat out")
+    rows = [header, *(_row(**device) for device in summary["devices"])]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join([*lines, "", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)])
 
