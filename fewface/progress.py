@@ -13,6 +13,10 @@ SECONDS_BETWEEN_LINES = 10
 Advance = Callable[..., None]
 
 
+def name_a_few(names: list[str], most: int = 10) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
 def note(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 

@@ -9,7 +9,7 @@ import torch
 
 from fewface.errors import UserError
 from fewface.faces.container import Faces
-from fewface.progress import note
+from fewface.progress import name_a_few, note
 from fewface.readers import known
 from fewface.readers.cache import NO_FRAME, Pack, cache_folder, drop_crops
 from fewface.readers.columns import column_name
@@ -129,8 +129,7 @@ def list_data(data: Path) -> Listing:
 
 
 def some(names: list[str], most: int = 3) -> str:
-    shown = ", ".join(name if name.isprintable() else ascii(name) for name in names[:most])
-    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+    return name_a_few([name if name.isprintable() else ascii(name) for name in names], most)
 
 
 def _distinct_sources(listing: Listing) -> tuple[list[Source], np.ndarray, dict[int, int]]:

@@ -19,7 +19,7 @@ from fewface.methods import load_plugins
 from fewface.models.file import StoredModel, Training
 from fewface.objective import Objective, objective_settings
 from fewface.privacy import accounting
-from fewface.progress import note
+from fewface.progress import name_a_few, note
 from fewface.recipe import Labels, Recipe
 from fewface.runtime.gateway import open_gateway
 from fewface.runtime.invite import Address
@@ -138,7 +138,8 @@ def _gather(link: SuperLink, wait: float, wanted: Callable[[str], bool], patient
         if (here or not patient) and (not missing or time.monotonic() - last_arrival >= wait):
             return
         if not said:
-            note(f"Waiting for {_few(missing) or 'a device to be invited, with `fewface server invite`'}.")
+            awaited = name_a_few(missing) or "a device to be invited, with `fewface server invite`"
+            note(f"Waiting for {awaited}.")
             said = True
         time.sleep(GLANCE)
 
@@ -170,8 +171,4 @@ def _hand_over(link: SuperLink, model: StoredModel, recipe: Recipe) -> None:
                 note(f"{name} scores the final model at {accuracy:.1f}% on its own held-out faces.")
     invited = link.folder.roster().invited.values()
     if lacking := sorted(name for name in invited if not link.board.status.of(name).has_final):
-        note(f"The final model has not reached {_few(lacking)}. Repeat this command to offer it again.")
-
-
-def _few(names: list[str]) -> str:
-    return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
+        note(f"The final model has not reached {name_a_few(lacking)}. Repeat this command to offer it again.")

@@ -10,13 +10,13 @@ from typing import Any
 import jinja2
 
 from fewface import __version__
+from fewface.progress import name_a_few
 from fewface.simulations.report import plots
 from fewface.simulations.report.runs import Experiment, RunFiles
 from fewface.simulations.report.tables import TEXT_COLUMNS, tabulate
 from fewface.simulations.results import episodic, protocol_line, protocol_name, setting, size_in_bytes, task
 from fewface.weak.scores import measures_table
 
-MOST_NAMED = 10
 MOST_CLIENTS = 100
 PALETTE = ("#2a6fdb", "#e8710a", "#1e9e6a", "#d6336c", "#8456d6", "#b58a00", "#0aa5c2", "#7a7f87")
 
@@ -87,18 +87,13 @@ def _details(experiment: Experiment, faces: str | Path | None) -> dict[str, Any]
 def _bad_clients(run: RunFiles) -> Iterator[str]:
     if faulty := run.summary.get("faulty"):
         kind = run.recipe["faults"]["kind"]
-        yield f"The simulation made {len(faulty):,} of the clients faulty ({kind}): {_some(faulty)}."
+        yield f"The simulation made {len(faulty):,} of the clients faulty ({kind}): {name_a_few(faulty)}."
     trained, clipped = (
         Counter(name for record in run.records for name in record[key]) for key in ("trained", "clipped")
     )
     if clipped:
         counts = [f"{name} ({count:,} of {trained[name]:,})" for name, count in clipped.most_common()]
-        yield f"Updates that were too large, and counted for less: {_some(counts)}."
-
-
-def _some(names: list[str]) -> str:
-    rest = len(names) - MOST_NAMED
-    return ", ".join(names[:MOST_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")
+        yield f"Updates that were too large, and counted for less: {name_a_few(counts)}."
 
 
 def _facts(run: RunFiles) -> dict[str, str]:
